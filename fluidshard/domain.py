@@ -1,0 +1,64 @@
+"""The static part of a model, from which everything that is compiled derives."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from fluidshard.grid import Grid
+from fluidshard.options import Sides
+from fluidshard.parallel.backend import Backend
+from fluidshard.parallel.layout import Layout
+from fluidshard.physics.boundaries import periodic
+from fluidshard.physics.equations import Field
+from fluidshard.scheme import Scheme
+from fluidshard.stencil.graph import Offset
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A grid spread over blocks. A state can be evolved by any model with the same domain."""
+
+    grid: Grid
+    backend: Backend
+    layout: Layout
+
+    @property
+    def blocks(self) -> list[int]:
+        """The blocks that this process holds."""
+        return list(self.backend.devices(self.layout))
+
+    def extra(self, field: Field) -> Offset:
+        return field.extra(self.grid.axes)
+
+    def stored_shape(self, field: Field) -> tuple[int, ...]:
+        """The shape of one block's piece of a field."""
+        return tuple(n + e for n, e in zip(self.layout.capacity, self.extra(field), strict=True))
+
+
+@dataclass(frozen=True)
+class Setup:
+    domain: Domain
+    scheme: Scheme
+    boundaries: Sides
+    kernel: str
+
+    @classmethod
+    def of(cls, model: Any) -> "Setup":
+        wraps = tuple(lower == periodic for lower, _ in model.boundaries)
+        scheme = Scheme(
+            jax.tree.structure(model.physics),
+            model.physics.fields,
+            model.riemann,
+            model.reconstruction,
+            model.integrator,
+            model.grid.axes,
+            model.dtype,
+        )
+        return cls(_domain(model.grid, model.parallel, wraps), scheme, model.boundaries, model.kernel)
+
+
+@functools.lru_cache(maxsize=64)
+def _domain(grid: Grid, backend: Backend, wraps: tuple[bool, ...]) -> Domain:
+    return Domain(grid, backend, backend.layout(grid.shape, wraps))

@@ -1,0 +1,110 @@
+"""Filling a block's halo: from its neighbours, then by the rules of the box's sides."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from fluidshard.domain import Setup
+from fluidshard.grid import AXES
+from fluidshard.parallel.layout import Layout
+from fluidshard.stencil.passes import Box, hull
+from fluidshard.stencil.program import Copy, Program
+
+
+class Place(NamedTuple):
+    """What sets one block apart from the others. It is data, so that all share one program."""
+
+    extent: jax.Array  # valid cells along each axis
+    sides: jax.Array  # whether it touches the lower and upper side of each axis
+    profiles: list[jax.Array]
+
+
+def touched_sides(layout: Layout, block: int) -> np.ndarray:
+    pairs = zip(layout.position(block), layout.split, strict=True)
+    return np.array([flag for i, n in pairs for flag in (i == 0, i == n - 1)], np.int32)
+
+
+class Halo:
+    """Fills the cells that one stage reads, which are `boxes`, field by field."""
+
+    def __init__(self, setup: Setup, program: Program, layout: Layout, boxes: Sequence[Box]) -> None:
+        self.setup, self.program, self.layout, self.boxes = setup, program, layout, boxes
+        self.box = hull(boxes)
+        self.extras = [setup.domain.extra(field) for field in setup.scheme.fields]
+        self.cut = [axis for axis in range(3) if layout.split[axis] > 1]
+        for axis in self.cut:
+            thinnest = int(np.diff(layout.cuts[axis]).min())
+            depth = max(
+                max(-box.low[axis], box.high[axis] - extra[axis])
+                for box, extra in zip(boxes, self.extras, strict=True)
+            )
+            if thinnest < depth:
+                raise ValueError(
+                    f"{layout.cells[axis]} cells in {layout.split[axis]} blocks along {AXES[axis]} "
+                    f"leave a block {thinnest} thick, but the methods reach {depth} cells; use "
+                    "fewer devices or ranks, another split, or more cells"
+                )
+        self.copies = tuple(
+            copy
+            for axis in setup.scheme.axes
+            if axis not in self.cut or not layout.periodic[axis]
+            for field in range(len(boxes))
+            for copy in self._copies(field, axis)
+        )
+
+    def fill(self, block: jax.Array, place: Place) -> jax.Array:
+        """Every message and copy spans the halos of the other axes, which fills the corners."""
+        for axis in self.cut:
+            block = self._exchange(block, axis, place)
+        return self.program.copy(block, self.copies, place.sides)
+
+    def message_bytes(self) -> list[int]:
+        """The size of each message that a block with all its neighbours sends."""
+        frame, item = self.program.frame, np.dtype(self.setup.scheme.dtype).itemsize
+        return [
+            item * math.prod(frame.shape(len(self.boxes))) // frame.size[axis] * abs(corner[axis])
+            for axis in self.cut
+            for corner in self.box
+        ]
+
+    def _copies(self, number: int, axis: int) -> Iterator[Copy]:
+        field, box, cells = self.setup.scheme.fields[number], self.boxes[number], self.layout.cells
+        rules, n, frame = self.setup.boundaries[axis], cells[axis], self.program.frame
+        middle = 1 - self.extras[number][axis]  # in half cells, from a cell's lower face
+        for side, ghosts in enumerate((range(box.low[axis], 0), range(n, n + box.high[axis]))):
+            start = self.layout.cuts[axis][-2] if side else 0  # of the block on this side
+            for ghost in ghosts:
+                point, negate = 2 * ghost + middle, False
+                if self.layout.periodic[axis]:
+                    point %= 2 * n
+                while not 0 <= point <= 2 * n:  # more than once only on an axis of few cells
+                    rule = rules[point > 0]
+                    assert rule.image is not None
+                    point = rule.image(-point) if point < 0 else 2 * n - rule.image(point - 2 * n)
+                    negate ^= rule.mirror and field.component == axis
+                to, source = ghost - start, point // 2 - start
+                if frame.index(axis, to) != frame.index(axis, source):
+                    yield Copy(number, axis, to, source, negate, 2 * axis + side)
+
+    def _exchange(self, block: jax.Array, axis: int, place: Place) -> jax.Array:
+        frame, backend = self.program.frame, self.setup.domain.backend
+        below, above, d = -self.box.low[axis], self.box.high[axis], frame.dimension(axis)
+        first = frame.origin[axis]
+        end = first + place.extent[axis]
+        sent = (
+            lax.slice_in_dim(block, first, first + above, axis=d),
+            lax.dynamic_slice_in_dim(block, end - below, below, d),
+        )
+        upper, lower = backend.exchange(self.layout, axis, *sent)
+        if not self.layout.periodic[axis]:
+            # The face on the box's upper side is state, which no one else holds.
+            own = lax.dynamic_slice_in_dim(block, end, above, d)
+            upper = jnp.where(place.sides[2 * axis + 1] != 0, own, upper)
+        upper, lower, block = lax.optimization_barrier((upper, lower, block))
+        block = lax.dynamic_update_slice_in_dim(block, upper, end, d)
+        return lax.dynamic_update_slice_in_dim(block, lower, frame.index(axis, -below), d)

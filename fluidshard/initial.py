@@ -1,0 +1,146 @@
+"""Making a state from initial data, and refusing data that no run could start from."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fluidshard import health, memory
+from fluidshard.domain import Setup
+from fluidshard.gas import Gas
+from fluidshard.grid import AXES, Points
+from fluidshard.physics.arrays import Array, namespace, turned, vector
+from fluidshard.physics.equations import Physics
+from fluidshard.sampling import Box, Sampler
+from fluidshard.state import State, Units, cell_mean, distribute, scaled_divergence
+
+# The div B that round-off can explain, relative to the largest field over the cell's width.
+_ROUND_OFF = {False: 1e-9, True: 2e-4}  # by whether the field was given in float32
+
+
+class _Flaw(NamedTuple):
+    """A value of the field that should be zero, and what to say if it is more than round-off."""
+
+    size: Array
+    message: str
+
+
+class _Block(NamedTuple):
+    fields: list[Array]
+    peaks: Array  # the largest of -rho, rho, -p, energy, |B| and energy / p
+    flaws: list[_Flaw]
+
+
+def initial_state(setup: Setup, physics: Physics, initial: Callable[[Points], Gas] | Gas) -> State:
+    domain = setup.domain
+    memory.require(setup, memory.at_least(setup))
+    sampler = Sampler(initial, domain, physics.magnetic)
+    boxes = [domain.layout.box(block) for block in domain.blocks]
+    blocks, refusal = [], None
+    try:
+        blocks = [_block(setup, physics, sampler, box) for box in boxes if all(box)]
+    except ValueError as error:
+        refusal = error
+    # Every process learns of any refusal, so that none is left waiting for the others.
+    reports = domain.backend.share((refusal and str(refusal), [block[1:] for block in blocks]))
+    if refusal or (message := next((message for message, _ in reports if message), None)):
+        raise refusal or ValueError(message)
+
+    rows = [row for _, each in reports for row in each]
+    xp = namespace(*(peaks for peaks, _ in rows))
+    thinnest, densest, coldest, hottest, strongest, coolness = xp.stack([p for p, _ in rows]).max(0)
+    root_density = _middle_root(-thinnest, densest)
+    units = Units(root_density, _middle_root(-coldest, hottest) / root_density)
+    for size, message in (flaw for _, flaws in rows for flaw in flaws):
+        units = _refuse(units, size > _ROUND_OFF[sampler.single] * strongest, message)
+    units = _refuse(
+        units,
+        coolness * np.finfo(setup.scheme.dtype).eps > 0.25,
+        f"in places the pressure is so small a part of the energy that {setup.scheme.dtype} "
+        "rounds it away" + '; use dtype="float64"' * (setup.scheme.dtype == "float32"),
+    )
+
+    fields = {}
+    for field in setup.scheme.fields:
+        filled, pieces = iter(blocks), []
+        for box in boxes:
+            values = next(filled).fields.pop(0) if all(box) else np.zeros((1, 1, 1))
+            values = (values / units.of(field)).astype(setup.scheme.dtype, copy=False)
+            shape = [len(r) + e for r, e in zip(box, domain.extra(field), strict=True)]
+            pieces.append(namespace(values).broadcast_to(values, shape))
+        fields[field.name] = distribute(domain, field, pieces)
+    return State(fields, jnp.asarray(np.float64(0)), jnp.asarray(np.int64(0)), units, physics, domain)
+
+
+def _block(setup: Setup, physics: Physics, sampler: Sampler, box: Box) -> _Block:
+    grid, (gas, wrapped) = setup.domain.grid, sampler.sample(box)
+    xp = namespace(*jax.tree.leaves((gas, physics)))
+    if xp is np and (fault := min(health.faults(gas, box), default=None)):
+        raise ValueError(
+            f"in the initial data, {fault.describe(grid)}; density and pressure must be positive, "
+            "and all values finite"
+        )
+    faces, flaws, strongest = list(gas.faces or ()), [], 0.0
+    if physics.magnetic:
+        strongest = xp.stack([abs(b).max() for b in faces]).max()
+        flaws = list(_settle_faces(setup, faces, wrapped, box))
+        centred = (cell_mean(b, a) if a in grid.axes else b for a, b in enumerate(faces))
+        gas = dataclasses.replace(gas, B=vector(*centred), faces=None)
+    # In the frame of z, x and y are the components that are summed alike.
+    u = turned(physics.conserved(turned(dataclasses.replace(gas, v=vector(*gas.v)), 2)), -2)
+    peaks = [-gas.rho.min(), gas.rho.max(), -gas.p.min(), u.energy.max(), strongest]
+    peaks.append((u.energy / gas.p).max() * (physics.gamma - 1))
+    return _Block(physics.to_fields(dataclasses.replace(u, B=faces)), xp.stack(peaks), flaws)
+
+
+def _settle_faces(
+    setup: Setup, faces: list[Array], wrapped: dict[int, Array], box: Box
+) -> Iterator[_Flaw]:
+    """Make the field on the box's sides exactly what they demand, and say what that took."""
+    grid, xp = setup.domain.grid, namespace(*faces)
+    divergence = abs(scaled_divergence(faces, grid))
+    message = "B has a divergence on the grid"
+    if xp is np:
+        index = np.unravel_index(divergence.argmax(), divergence.shape)
+        message += f", largest in cell {[r[i] for r, i in zip(box, index, strict=True)][: grid.ndim]}"
+    yield _Flaw(divergence.max(), f"{message}; give it as a vector potential, fs.Gas(A=...)")
+    for axis in grid.axes:
+        for side, rule in enumerate(setup.boundaries[axis]):
+            if side * (grid.shape[axis] - 1) not in box[axis]:
+                continue
+            name, end = AXES[axis], np.arange(len(box[axis]) + 1) == side * len(box[axis])
+            if rule.mirror:
+                wanted = 0.0
+                message = (
+                    f"B{name} threads the {('lower', 'upper')[side]} {name} wall, but fs.reflecting "
+                    "is a conductor that no field may cross; use fs.outflow or fs.periodic there"
+                )
+            elif side and axis in wrapped:
+                wanted = wrapped[axis]
+                message = (
+                    f"B{name} differs between the two {name} sides, which are periodic, so B has a "
+                    "divergence there; make the field periodic, or choose other boundaries"
+                )
+            else:
+                continue
+            yield _Flaw(abs(faces[axis].take(np.flatnonzero(end), axis) - wanted).max(), message)
+            end = end.reshape([-1 if a == axis else 1 for a in range(3)])
+            faces[axis] = namespace(faces[axis], wanted).where(end, wanted, faces[axis])
+
+
+def _refuse(value: Any, condition: Array, message: str) -> Any:
+    if isinstance(condition, jax.core.Tracer):
+        return eqx.error_if(value, condition, message)
+    if condition:
+        raise ValueError(message)
+    return value
+
+
+def _middle_root(*values: Array) -> Array:
+    """A power of two near the square root of the geometric mean of two values."""
+    xp = namespace(*values)
+    return xp.ldexp(1.0, sum(xp.frexp(value)[1] for value in values) // 4)

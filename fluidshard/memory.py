@@ -1,0 +1,54 @@
+"""How much memory a model needs, and refusing one that cannot fit."""
+
+import functools
+import math
+import socket
+
+import numpy as np
+
+from fluidshard.domain import Domain, Setup
+from fluidshard.parallel import resources
+from fluidshard.stepper import Stepper
+
+_XLA_BLOCKS = 16  # that XLA's temporaries come to
+
+
+def marching(stepper: Stepper) -> int:
+    """Peak bytes for one block during `evolve`: its input, and the blocks that it works in."""
+    scheme = stepper.setup.scheme
+    working = (3 if stepper.program.in_place else _XLA_BLOCKS) * math.prod(stepper.program.frame.size)
+    cells = working + math.prod(stepper.layout.capacity)
+    return cells * len(scheme.fields) * np.dtype(scheme.dtype).itemsize
+
+
+def at_least(setup: Setup) -> int:
+    """A lower bound on `marching` that needs nothing traced."""
+    cells = 4 * math.prod(setup.domain.layout.capacity)
+    return cells * len(setup.scheme.fields) * np.dtype(setup.scheme.dtype).itemsize
+
+
+def require(setup: Setup, per_block: int) -> None:
+    room = _room_per_block(setup.domain)
+    if per_block > room:
+        layout, cells = setup.domain.layout, " x ".join(map(str, setup.domain.grid.cells))
+        blocks = f" on each of {layout.count} devices" if layout.count > 1 else ""
+        raise MemoryError(
+            f"{cells} cells need {size(per_block)} of memory{blocks}, but there is only "
+            f'{size(room)}; use fewer cells, dtype="float32", or more nodes or GPUs'
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _room_per_block(domain: Domain) -> int:
+    """The least memory that any block has, so that all processes come to the same verdict."""
+    devices = list(domain.backend.devices(domain.layout).values())
+    hosts = domain.backend.share((socket.gethostname(), len(devices)))
+    on_this_host = sum(blocks for name, blocks in hosts if name == socket.gethostname())
+    room = resources.device_memory(devices[0]) or resources.host_memory(on_this_host, len(devices))
+    return int(min(domain.backend.share(room)))
+
+
+def size(count: float) -> str:
+    """A number of bytes, for people."""
+    power = min(int(math.log(max(count, 1), 1000)), 6)
+    return f"{count / 1000**power:.3g} {' kMGTPE'[power].strip()}B"

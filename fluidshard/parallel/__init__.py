@@ -1,0 +1,1 @@
+"""Spreading blocks of a grid over devices and processes."""

@@ -1,0 +1,1 @@
+"""Turns functions written with `jnp.roll` into XLA programs or fused kernels."""

@@ -1,0 +1,77 @@
+"""Getting blocks, and copying planes within them."""
+
+import functools
+import itertools
+import math
+import mmap
+from typing import Any
+
+import jax
+import numpy as np
+from llvmlite import ir
+
+from fluidshard.stencil.arithmetic import call, element
+from fluidshard.stencil.cpu import native
+from fluidshard.stencil.cpu.native import INDEX, INT, POINTER, Builder
+from fluidshard.stencil.program import Copy, Frame
+
+_HUGE_PAGE = 2 << 20
+
+
+@functools.cache
+def _allocator() -> str:
+    def emit(b: Builder, arguments: list[Any], results: list[Any], *_: Any) -> None:
+        if not hasattr(mmap, "MADV_HUGEPAGE"):
+            return
+        size = b.read(INDEX, arguments[0], 0)
+        with b.if_then(b.less(2 * _HUGE_PAGE, size)):
+            page = b.and_(b.ptrtoint(results[0], INDEX), INDEX(-mmap.PAGESIZE))
+            call(b, "madvise", INT, b.inttoptr(page, POINTER), size, INT(mmap.MADV_HUGEPAGE))
+
+    return native.build(emit, arguments=1, results=1)
+
+
+def empty(shape: tuple[int, ...], like: jax.Array) -> jax.Array:
+    """An unwritten array on huge pages; faulting in small ones would cost as much as a step.
+
+    The call takes `like` as an operand, so that it is batched along with it, and so that XLA
+    does not merge two calls that are given different arrays.
+    """
+    size = np.int64(math.prod(shape) * like.dtype.itemsize)
+    result = jax.ShapeDtypeStruct(shape, like.dtype)
+    array: jax.Array = jax.ffi.ffi_call(_allocator(), result, vmap_method="sequential")(size, like)
+    return array
+
+
+@functools.cache
+def copier(frame: Frame, dtype: np.dtype, copies: tuple[Copy, ...], lanes: int, threads: int) -> str:
+    """A handler that takes flags and a block, and makes the copies in place, a field per task."""
+    shape, item = frame.shape(1)[1:], dtype.itemsize
+    fields = sorted({copy.field for copy in copies})
+
+    def emit_axis(b: Builder, field: Any, flags: Any, axis: int, copies: list[Copy]) -> None:
+        d = frame.dimension(axis) - 1
+        plane = item * math.prod(shape[d + 1 :])
+        width = 1 << min(lanes, plane // item).bit_length() - 1
+        kind, step = ir.VectorType(element(dtype), width), width * item
+        wanted = {c.flag: b.icmp_signed("!=", b.read(INT, flags, 4 * c.flag), INT(0)) for c in copies}
+        with b.loop(0, item * math.prod(shape), plane * shape[d]) as outer:
+            for flag, group in itertools.groupby(copies, lambda copy: copy.flag):
+                with b.if_then(wanted[flag]), b.loop(0, plane, step) as inner:
+                    # The last vector overlaps the one before, rather than the next plane.
+                    inner = b.select(b.less(inner, plane - step), inner, INDEX(plane - step))
+                    start = b.at(field, outer, inner)
+                    for copy in group:
+                        value = b.read(kind, start, plane * frame.index(axis, copy.source))
+                        value = b.fneg(value) if copy.negate else value
+                        b.write(value, start, plane * frame.index(axis, copy.to))
+
+    def emit(b: Builder, arguments: list[Any], results: list[Any], task: Any, _: Any) -> None:
+        for number, field in enumerate(fields):
+            with b.if_then(b.icmp_signed("==", task, INDEX(number))):
+                start = b.at(results[0], field * item * math.prod(shape))
+                for axis in range(3):
+                    if along := [c for c in copies if (c.field, c.axis) == (field, axis)]:
+                        emit_axis(b, start, arguments[0], axis, sorted(along, key=lambda c: c.flag))
+
+    return native.build(emit, arguments=1, results=1, tasks=len(fields), threads=threads)

@@ -1,0 +1,135 @@
+"""The order in which a tile's rows are computed, and where they are kept meanwhile.
+
+Axes are in storage order here: planes (0), rows (1), and vectors along a row (2). A tile is
+swept row by row. Each pass runs some rows ahead of its readers, and keeps its results in a ring
+of just the rows that they still need, so temporaries stay in cache.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fluidshard.stencil.graph import Stencil
+from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_into_passes
+
+LINE = 64  # bytes in a cache line
+_SMALL_PASS = 160  # operations; up to here, passes that can share a loop do
+Row = tuple[int, int]
+
+
+class Ring(NamedTuple):
+    """`rows` slots of `slot` bytes, from byte `start` of a thread's scratch space."""
+
+    start: int
+    rows: int
+    slot: int
+
+
+@dataclass(frozen=True)
+class Storage:
+    plane: int  # rows from one plane of a tile to the next
+    places: dict[int, tuple[Ring, int]]  # each stored node's ring, and its cell 0 within a slot
+    size: int
+
+
+class Schedule:
+    def __init__(self, stencil: Stencil, lanes: int, row_length: int) -> None:
+        self.stencil, self.lanes = stencil, lanes
+        self.passes = _merge(stencil, split_into_passes(stencil))
+        self.owner = {n: sweep for sweep in self.passes for n in sweep.body}
+        self.lead = _leads(self.passes)
+        # Every pass starts its vectors at the same phase, so that they are aligned in the rings.
+        self.phase = min(range(0, -lanes, -1), key=lambda phase: self._work(phase, row_length))
+        # The sweep's extent beyond the tile, along planes and rows.
+        self.sweep = hull(p.box.shifted((-x, -y, 0)) for p, (x, y) in self.lead.items())
+        # A bound on how many cells any access, needed or not, strays from the tile.
+        needed = hull([Box(), *needs(stencil)])
+        self.overrun = 2 * int(np.subtract(needed.high, needed.low).max()) + lanes
+
+    def start(self, sweep: Pass, phase: int | None = None) -> int:
+        """The cell at which a pass begins each row."""
+        phase = self.phase if phase is None else phase
+        return sweep.box.low[2] - (sweep.box.low[2] - phase) % self.lanes
+
+    def vectors(self, sweep: Pass, width: int, phase: int | None = None) -> int:
+        return math.ceil((width + sweep.box.high[2] - self.start(sweep, phase)) / self.lanes)
+
+    def cost(self, tile: tuple[int, ...]) -> int:
+        """Vector operations for one tile, with an allowance for starting each row."""
+        return sum(
+            math.prod(tile[d] + p.box.high[d] - p.box.low[d] for d in range(2))
+            * (len(p.body) * self.vectors(p, tile[2]) + 60)
+            for p in self.passes
+        )
+
+    def touched(self) -> Box:
+        """A bound on the cells of a block that are read, whether or not they are needed."""
+        nodes = self.stencil.nodes
+        reads = [(p, at) for p in self.passes for n, at in p.reads if nodes[n].op == "field"]
+        return hull([Box(), *(p.box.shifted(at) for p, at in reads)])
+
+    def storage(self, tile: tuple[int, ...]) -> Storage:
+        plane = tile[1] + self.sweep.high[1] - self.sweep.low[1]
+        depth: dict[int, int] = defaultdict(int)
+        for reader in self.passes:
+            for n, at in reader.reads:
+                if n in self.owner:
+                    x, y = np.subtract(self.lead[self.owner[n]], self.lead[reader]) - at[:2]
+                    depth[n] = max(depth[n], int(x * plane + y) + 1)
+        # Lanes that no one needs may read a little outside a row, so both ends have a margin.
+        margin = 8 * LINE * math.ceil(self.overrun / LINE)
+        size, places = margin, {}
+        for sweep in self.passes:
+            for rows in sorted({depth[n] for n in sweep.body if n in depth}):
+                offsets, slot = {}, 0
+                for n in (n for n in sweep.body if depth.get(n) == rows):
+                    item = self.stored_as(n).itemsize
+                    offsets[n] = slot - self.start(sweep) * item
+                    # An odd number of lines keeps rows off each other's cache sets.
+                    lines = math.ceil(self.vectors(sweep, tile[2]) * self.lanes * item / LINE)
+                    slot += LINE * (lines | 1)
+                places |= {n: (Ring(size, rows, slot), offset) for n, offset in offsets.items()}
+                size += rows * slot
+        return Storage(plane, places, size + margin)
+
+    def stored_as(self, n: int) -> np.dtype:
+        dtype = self.stencil.nodes[n].dtype
+        return self.stencil.dtype if dtype.kind == "b" else dtype
+
+    def _work(self, phase: int, width: int) -> int:
+        return sum(len(p.body) * self.vectors(p, width, phase) for p in self.passes)
+
+
+def _leads(passes: list[Pass]) -> dict[Pass, Row]:
+    """How far ahead of the sweep each pass runs: as little as its readers allow."""
+    owner = {n: sweep for sweep in passes for n in sweep.body}
+    lead: dict[Pass, Row] = {}
+    for reader in reversed(passes):
+        x, y = lead.setdefault(reader, (0, 0))
+        for n, at in reader.reads:
+            if n in owner:
+                wanted = (x + at[0], y + at[1])
+                lead[owner[n]] = max(lead.get(owner[n], wanted), wanted)
+    return lead
+
+
+def _merge(stencil: Stencil, passes: list[Pass]) -> list[Pass]:
+    """Join small passes that run over the same rows at the same time, to start fewer loops."""
+    lead, boxes = _leads(passes), needs(stencil)
+    merged: list[tuple[Pass, Row]] = []
+    for sweep in passes:
+        wanted = {ref.node for ref in sweep.reads}
+        for i, (other, other_lead) in reversed(list(enumerate(merged))):
+            if wanted.intersection(other.body):
+                merged.append((sweep, lead[sweep]))
+                break
+            body = other.body + sweep.body
+            if (other.box, other_lead) == (sweep.box, lead[sweep]) and len(body) <= _SMALL_PASS:
+                merged[i] = (make_pass(stencil, body, boxes), other_lead)
+                break
+        else:
+            merged.append((sweep, lead[sweep]))
+    return [sweep for sweep, _ in merged]

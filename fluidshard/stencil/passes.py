@@ -1,0 +1,93 @@
+"""Which cells each value is needed in, and which values are computed together."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fluidshard.stencil.graph import HERE, Offset, Ref, Stencil, moved
+
+
+class Box(NamedTuple):
+    """A region, as offsets of its two corners from those of the valid cells."""
+
+    low: Offset = HERE
+    high: Offset = HERE
+
+    def shifted(self, by: Offset) -> "Box":
+        return Box(moved(self.low, by), moved(self.high, by))
+
+
+def hull(boxes: Iterable[Box]) -> Box:
+    lows, highs = zip(*boxes, strict=True)
+    return Box(tuple(map(min, zip(*lows, strict=True))), tuple(map(max, zip(*highs, strict=True))))
+
+
+def needs(stencil: Stencil) -> list[Box]:
+    """For each node, the cells in which it must be right."""
+    wanted: list[set[Box]] = [set() for _ in stencil.nodes]
+    for n, extra in zip(stencil.outputs, stencil.extras, strict=True):
+        wanted[n].add(Box(HERE, extra))
+    for n in stencil.maxima:
+        wanted[n].add(Box())
+    boxes = []
+    for node, readers in zip(reversed(stencil.nodes), reversed(wanted), strict=True):
+        boxes.append(hull(readers))
+        for n, at in node.operands:
+            wanted[n].add(boxes[-1].shifted(at))
+    return boxes[::-1]
+
+
+def reach(stencil: Stencil) -> dict[tuple[int, int], Box]:
+    """The cells that are read of each field, by (block, index)."""
+    pairs = zip(stencil.nodes, needs(stencil), strict=True)
+    return {node.payload: box for node, box in pairs if node.op == "field"}
+
+
+@dataclass(eq=False)
+class Pass:
+    """Values that are computed in one sweep over `box`, from fields and earlier passes."""
+
+    body: list[int]
+    reads: list[Ref]
+    box: Box
+
+
+def make_pass(stencil: Stencil, body: Iterable[int], boxes: list[Box]) -> Pass:
+    nodes, members = stencil.nodes, set(body)
+    operands = {ref for n in members for ref in nodes[n].operands if nodes[ref.node].from_field}
+    reads = sorted(ref for ref in operands if ref.node not in members)
+    return Pass(sorted(members), reads, hull(boxes[n] for n in members))
+
+
+def split_into_passes(stencil: Stencil) -> list[Pass]:
+    """Store what a neighbour reads; values of equal depth that share work share a pass.
+
+    Values that depend on no field are cheap, and are left for each reader to recompute.
+    """
+    nodes, boxes = stencil.nodes, needs(stencil)
+    computed = [node.from_field and node.op != "field" for node in nodes]
+    depth: list[int] = []
+    for node in nodes:
+        steps = (depth[n] + (at != HERE and computed[n]) for n, at in node.operands)
+        depth.append(max(steps, default=0))
+    roots = {n: depth[n] for node in nodes for n, at in node.operands if at != HERE and computed[n]}
+    results = (*stencil.outputs, *stencil.maxima)
+    last = max(depth[n] for n in results)
+    roots = dict.fromkeys(results, last) | roots
+
+    passes: list[Pass] = []
+    done: set[int] = set()
+    for level in range(last + 1):
+        groups: list[set[int]] = []
+        for root in sorted(n for n in roots if roots[n] == level and n not in done):
+            body, todo = set(), [root]
+            while todo:
+                n = todo.pop()
+                if computed[n] and n not in body and n not in done:
+                    body.add(n)
+                    todo += [ref.node for ref in nodes[n].operands]
+            body = body.union(*(group for group in groups if group & body))
+            groups = [group for group in groups if not group & body] + [body]
+        passes += [make_pass(stencil, group, boxes) for group in groups]
+        done.update(*groups)
+    return passes

@@ -1,0 +1,80 @@
+"""What a target offers: stencils and halo copies, on blocks laid out as it likes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where cells lie in a block, an array `[field, ., ., .]` with room for halos.
+
+    Dimension `1 + d` of the block holds axis `order[d]`. The other attributes are by axis: cell
+    `i` is at index `(origin + i) % size`.
+    """
+
+    order: tuple[int, ...]
+    origin: tuple[int, ...]
+    size: tuple[int, ...]
+
+    def dimension(self, axis: int) -> int:
+        return 1 + self.order.index(axis)
+
+    def index(self, axis: int, cell: int) -> int:
+        return (self.origin[axis] + cell) % self.size[axis]
+
+    def shape(self, fields: int) -> tuple[int, ...]:
+        return (fields, *(self.size[axis] for axis in self.order))
+
+
+class Copy(NamedTuple):
+    """Copy one plane of one field onto another, if the run-time flag number `flag` is set."""
+
+    field: int
+    axis: int
+    to: int
+    source: int
+    negate: bool
+    flag: int
+
+
+class Program(Protocol):
+    """Stencils built for one kind of device and one size of block."""
+
+    frame: Frame
+    in_place: bool  # whether `apply` fills the block that it is lent, and nothing else
+
+    def describe(self) -> str:
+        """A line for people."""
+
+    def positions(self, axis: int) -> np.ndarray:
+        """The cell of each entry of a profile along `axis`."""
+
+    def pack(self, fields: Sequence[jax.Array]) -> jax.Array:
+        """A block that holds `fields`, each `[x, y, z]`, from cell 0 onwards."""
+
+    def unpack(self, block: jax.Array, shapes: Sequence[Sequence[int]]) -> list[jax.Array]:
+        """The inverse of `pack`, for fields of these shapes."""
+
+    def spare(self, block: jax.Array) -> jax.Array:
+        """Another block like this one, with undefined contents."""
+
+    def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
+        """Make the copies, axis by axis. Along one axis, no plane is both read and written."""
+
+    def apply(
+        self,
+        number: int,
+        blocks: Sequence[jax.Array],
+        profiles: Sequence[jax.Array],
+        scalars: jax.Array,
+        extent: jax.Array,
+        into: jax.Array | None,
+    ) -> tuple[jax.Array | None, jax.Array]:
+        """Run a stencil on the first `extent` cells; return its outputs and its maxima.
+
+        The outputs are written over `into`, which is None only if there are none.
+        """

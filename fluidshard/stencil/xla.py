@@ -1,0 +1,136 @@
+"""Stencils as XLA programs that keep their rolls, for any device and any sharding."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from fluidshard.stencil.graph import HERE, Ref, Stencil
+from fluidshard.stencil.passes import Box, split_into_passes
+from fluidshard.stencil.program import Copy, Frame
+
+_RENAMED = {op: f"bitwise_{op}" for op in ("and", "or", "xor", "not")}
+
+
+class XlaProgram:
+    """Blocks of `size` cells per axis. Rolls wrap, so the lower halo lies at the far end."""
+
+    in_place = False
+
+    def __init__(self, stencils: Sequence[Stencil], size: Sequence[int], halo: Box) -> None:
+        self.stencils, self.halo = stencils, halo
+        self.frame = Frame((0, 1, 2), HERE, tuple(size))
+
+    def describe(self) -> str:
+        return "XLA"
+
+    def positions(self, axis: int) -> np.ndarray:
+        size, low = self.frame.size[axis], self.halo.low[axis]
+        return (np.arange(size) - low) % size + low
+
+    def pack(self, fields: Sequence[jax.Array]) -> jax.Array:
+        def fit(field: jax.Array) -> jax.Array:
+            field = field[tuple(map(slice, self.frame.size))]
+            return jnp.pad(field, [(0, n) for n in np.subtract(self.frame.size, field.shape)])
+
+        return jnp.stack([fit(field) for field in fields])
+
+    def unpack(self, block: jax.Array, shapes: Sequence[Sequence[int]]) -> list[jax.Array]:
+        def fit(field: jax.Array, shape: Sequence[int]) -> jax.Array:
+            field = field[tuple(map(slice, shape))]
+            return jnp.pad(field, [(0, n) for n in np.subtract(shape, field.shape)], "wrap")
+
+        return [fit(field, shape) for field, shape in zip(block, shapes, strict=True)]
+
+    def spare(self, block: jax.Array) -> jax.Array:
+        return jnp.zeros_like(block)
+
+    def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
+        """Masked rolls, which cost a sharded array nothing but halo-sized permutes."""
+        for axis in sorted({copy.axis for copy in copies}):
+            shape = [len(block), *(n if a == axis else 1 for a, n in enumerate(self.frame.size))]
+            signs: dict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(shape))  # noqa: B023
+            for copy in (copy for copy in copies if copy.axis == axis):
+                table = signs[copy.to - copy.source, copy.flag].reshape(len(block), -1)
+                table[copy.field, self.frame.index(axis, copy.to)] = -1 if copy.negate else 1
+            filled = block
+            for (distance, flag), sign in signs.items():
+                value = sign.astype(block.dtype) * jnp.roll(block, distance, 1 + axis)
+                filled = jnp.where((sign != 0) & (flags[flag] != 0), value, filled)
+            block = lax.optimization_barrier(filled)
+        return block
+
+    def apply(
+        self,
+        number: int,
+        blocks: Sequence[jax.Array],
+        profiles: Sequence[jax.Array],
+        scalars: jax.Array,
+        extent: jax.Array,
+        into: jax.Array | None,
+    ) -> tuple[jax.Array | None, jax.Array]:
+        stencil, size = self.stencils[number], self.frame.size
+        profiles = [
+            profile.reshape([-1 if a == axis else 1 for a in range(3)])
+            for profile, axis in zip(profiles, stencil.profiles, strict=True)
+        ]
+        if stencil.opaque:
+            outputs, maxima = stencil.function(blocks, profiles, scalars)
+        else:
+            outputs, maxima = _replay(stencil, blocks, profiles, scalars, size)
+        x, y, z = (lax.broadcasted_iota(np.int32, size, a) < extent[a] for a in range(3))
+        largest = [jnp.where(x & y & z, values, -np.inf).max() for values in maxima]
+        outputs = [jnp.broadcast_to(output, size).astype(stencil.dtype) for output in outputs]
+        block = lax.optimization_barrier(jnp.stack(outputs)) if outputs else None
+        return block, jnp.array(largest, stencil.dtype)
+
+
+def _replay(
+    stencil: Stencil,
+    blocks: Sequence[jax.Array],
+    profiles: Sequence[jax.Array],
+    scalars: jax.Array,
+    size: Sequence[int],
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """Evaluate the graph, with a barrier after each pass so that XLA does not recompute it."""
+    values: dict[Ref, Any] = {}
+
+    def value(ref: Ref) -> Any:
+        if ref not in values:
+            axes = [axis for axis in range(3) if ref.at[axis]]
+            if axes:
+                values[ref] = jnp.roll(value(Ref(ref.node)), [-ref.at[a] for a in axes], axes)
+            else:
+                values[ref] = evaluate(ref.node)
+        return values[ref]
+
+    def evaluate(n: int) -> Any:
+        node = stencil.nodes[n]
+        operands = [value(ref) for ref in node.operands]
+        match node.op:
+            case "field":
+                return blocks[node.payload[0]][node.payload[1]]
+            case "profile":
+                return jnp.broadcast_to(profiles[node.payload], size)
+            case "scalar":
+                return scalars[node.payload]
+            case "constant":
+                return node.value
+            case "copy":
+                return jnp.broadcast_to(operands[0], size)
+            case "convert_element_type":
+                return lax.convert_element_type(operands[0], node.dtype)
+            case "select_n" if node.axes:
+                operands = [jnp.broadcast_to(operand, size) for operand in operands]
+        return getattr(lax, _RENAMED.get(node.op, node.op))(*operands)
+
+    passes = split_into_passes(stencil)
+    read = {ref.node for sweep in passes for ref in sweep.reads}
+    for sweep in passes:
+        results = {Ref(n): value(Ref(n)) for n in sweep.body}
+        values |= lax.optimization_barrier({r: v for r, v in results.items() if r.node in read})
+    return [value(Ref(n)) for n in stencil.outputs], [value(Ref(n)) for n in stencil.maxima]
