@@ -1,11 +1,13 @@
 """A distributed finite-volume solver for Euler and MHD flows, written with `jnp.roll`."""
 
-import jax
+import jax as _jax
 
+from fluidshard import problems
 from fluidshard.evolve import evolve
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid
 from fluidshard.health import UnphysicalError
+from fluidshard.io.plot import plot
 from fluidshard.model import Model
 from fluidshard.parallel.shard_map import ShardMap
 from fluidshard.physics.boundaries import outflow, periodic, reflecting
@@ -23,5 +25,39 @@ from fluidshard.physics.reconstruction import (
 from fluidshard.physics.riemann import hll, hllc, hlld, rusanov
 from fluidshard.state import State
 
+__version__ = "0.1.0"
+__all__ = [
+    "MHD",
+    "PLM",
+    "Conserved",
+    "Euler",
+    "Gas",
+    "Grid",
+    "Integrator",
+    "Model",
+    "ShardMap",
+    "Stage",
+    "State",
+    "UnphysicalError",
+    "constant",
+    "evolve",
+    "hll",
+    "hllc",
+    "hlld",
+    "minmod",
+    "monotonized_central",
+    "outflow",
+    "periodic",
+    "plm",
+    "plot",
+    "problems",
+    "reflecting",
+    "rk2",
+    "rusanov",
+    "superbee",
+    "van_leer",
+    "vl2",
+]
+
 # Without this, JAX would silently truncate the default precision, and the time, to float32.
-jax.config.update("jax_enable_x64", True)
+_jax.config.update("jax_enable_x64", True)

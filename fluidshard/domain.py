@@ -56,7 +56,9 @@ class Setup:
             model.grid.axes,
             model.dtype,
         )
-        return cls(_domain(model.grid, model.parallel, wraps), scheme, model.boundaries, model.kernel)
+        return cls(
+            _domain(model.grid, model.parallel, wraps), scheme, model.boundaries, model.kernel
+        )
 
 
 @functools.lru_cache(maxsize=64)

@@ -15,7 +15,7 @@ from fluidshard.domain import Setup
 from fluidshard.grid import whole_number
 from fluidshard.model import Model
 from fluidshard.physics.equations import number
-from fluidshard.state import State
+from fluidshard.state import State, on_host
 from fluidshard.stepper import Clock, Numbers, Work, stepper, stuck, unfinished
 
 _CHUNK_SECONDS = 0.2
@@ -33,7 +33,7 @@ def evolve(model: Model, state: State, *, until: Any = None, steps: Any = None) 
     if (until is None) == (steps is None):
         raise ValueError("give either until=, the time to stop at, or steps=, a number of steps")
     if until is not None:
-        until = number(until, "until")
+        until = on_host(number(until, "until"))
     elif not _traced(steps):
         steps = whole_number(steps, "steps", 0)
     march = March(model, state)
@@ -61,11 +61,16 @@ class March:
         memory.require(setup, memory.marching(self.stepper))
         state = state.moved_to(setup)
         self.template = dataclasses.replace(state, fields={}, physics=model.physics)
-        self.numbers = Numbers(model.physics, model.cfl, state.units.speed, np.float64(0), _NEVER)
+        numbers = Numbers(model.physics, model.cfl, state.units.speed, np.float64(0), _NEVER)
+        self.numbers = on_host(numbers)
         fields = [state.fields[field.name] for field in setup.scheme.fields]
         dt, self.work = self.stepper.begin(self.numbers, self.stepper.place, fields)
-        self.clock = Clock(state.time, state.step, dt)
+        self.clock = on_host(Clock(state.time, state.step, dt))
         self.chunk = max(2, _FIRST_CHUNK_UPDATES // int(np.prod(setup.domain.layout.capacity)))
+
+    def compile(self) -> None:
+        """Get the loop ready, by running it for no steps."""
+        self._advance(self._goal(None, 0))
 
     def in_one_loop(self, until: Any, steps: Any) -> State:
         goal, first = self._goal(until, steps), self.clock
@@ -87,20 +92,13 @@ class March:
 
     def in_chunks(self, until: Any = None, steps: Any = None) -> Iterator[Clock]:
         """Step to the goal, coming up for air a few times a second, so that Ctrl-C works."""
-        self.clock = first = jax.device_get(self.clock)
-        self.numbers = jax.device_get(self.numbers)
+        first = self.clock
         goal, backend = self._goal(until, steps), self.stepper.backend
         if goal.until < first.time:
             raise ValueError(f"until={until} lies before the state's time, {first.time}")
         while unfinished(self.clock, goal) and not stuck(self.clock, goal.until):
-            before, started = self.clock, time.perf_counter()
-            numbers = goal._replace(last_step=min(goal.last_step, before.step + self.chunk))
-            clock, work = self.stepper.advance((numbers, before), self.stepper.place, self.work)
-            self.clock = jax.device_get(clock)
-            taken = int(self.clock.step - before.step)
-            if taken % 2 and work.following is not None:
-                work = Work(work.following, work.current, work.between)
-            self.work = work
+            started, last = time.perf_counter(), min(goal.last_step, self.clock.step + self.chunk)
+            taken = self._advance(goal._replace(last_step=last))
             if taken == self.chunk:
                 seconds = max(backend.share(time.perf_counter() - started))
                 self.chunk = 2 * max(1, int(taken * min(8, _CHUNK_SECONDS / seconds)) // 2)
@@ -118,9 +116,20 @@ class March:
         self.work = Work(self.work.current, None, None)
         return self.state()
 
+    def _advance(self, goal: Numbers) -> int:
+        before = self.clock
+        clock, work = self.stepper.advance((goal, before), self.stepper.place, self.work)
+        self.clock = jax.device_get(clock)
+        taken = int(self.clock.step - before.step)
+        swap = taken % 2 and work.following is not None
+        self.work = Work(work.following, work.current, work.between) if swap else work
+        return taken
+
     def _goal(self, until: Any, steps: Any) -> Numbers:
         if until is None:
-            return self.numbers._replace(until=np.float64(np.inf), last_step=self.clock.step + steps)
+            return self.numbers._replace(
+                until=np.float64(np.inf), last_step=self.clock.step + steps
+            )
         return self.numbers._replace(until=until)
 
     def _state(self, block: jax.Array) -> State:

@@ -44,7 +44,8 @@ def explain(setup: Setup, physics: Physics) -> Explanation:
         "equations": f"{type(physics).__name__}, gamma = {physics.gamma:.6g}, {scheme.dtype}",
         "grid": f"{_times(grid.cells)} cells; {', '.join(sides)}",
         "methods": ", ".join(map(_name, methods)),
-        "kernel": engine.program.describe() + (f", as {engine.obstacle}" if engine.obstacle else ""),
+        "kernel": engine.program.describe()
+        + (f", as {engine.obstacle}" if engine.obstacle else ""),
         "reach": f"{reach} cell{'s' * (reach != 1)}",
         "backend": f"{type(setup.domain.backend).__name__}, {blocks if layout.count > 1 else 'one block'}",
         "messages": f"{len(messages)} per step and device, {memory.size(sum(messages))} in all",

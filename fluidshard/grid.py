@@ -14,7 +14,12 @@ AXES = "xyz"
 def whole_number(value: Any, name: str, least: int) -> int:
     """`value` as an int, whether it came as 100, 1e2 or a NumPy number."""
     array = np.asarray(value)
-    if array.ndim or array.dtype.kind not in "iuf" or not float(array).is_integer() or array < least:
+    if (
+        array.ndim
+        or array.dtype.kind not in "iuf"
+        or not float(array).is_integer()
+        or array < least
+    ):
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(array)
 

@@ -32,7 +32,9 @@ def touched_sides(layout: Layout, block: int) -> np.ndarray:
 class Halo:
     """Fills the cells that one stage reads, which are `boxes`, field by field."""
 
-    def __init__(self, setup: Setup, program: Program, layout: Layout, boxes: Sequence[Box]) -> None:
+    def __init__(
+        self, setup: Setup, program: Program, layout: Layout, boxes: Sequence[Box]
+    ) -> None:
         self.setup, self.program, self.layout, self.boxes = setup, program, layout, boxes
         self.box = hull(boxes)
         self.extras = [setup.domain.extra(field) for field in setup.scheme.fields]

@@ -27,7 +27,9 @@ class Fault(NamedTuple):
 
     def describe(self, grid: Grid) -> str:
         cell = self.cell[: grid.ndim]
-        where = ", ".join(f"{AXES[a]} = {grid.position(a, i + 0.5):.6g}" for a, i in enumerate(cell))
+        where = ", ".join(
+            f"{AXES[a]} = {grid.position(a, i + 0.5):.6g}" for a, i in enumerate(cell)
+        )
         return f"{self.variable} is {self.value:.6g} in cell {list(cell)} ({where})"
 
 

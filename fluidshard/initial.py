@@ -73,7 +73,9 @@ def initial_state(setup: Setup, physics: Physics, initial: Callable[[Points], Ga
             shape = [len(r) + e for r, e in zip(box, domain.extra(field), strict=True)]
             pieces.append(namespace(values).broadcast_to(values, shape))
         fields[field.name] = distribute(domain, field, pieces)
-    return State(fields, jnp.asarray(np.float64(0)), jnp.asarray(np.int64(0)), units, physics, domain)
+    return State(
+        fields, jnp.asarray(np.float64(0)), jnp.asarray(np.int64(0)), units, physics, domain
+    )
 
 
 def _block(setup: Setup, physics: Physics, sampler: Sampler, box: Box) -> _Block:
@@ -106,7 +108,9 @@ def _settle_faces(
     message = "B has a divergence on the grid"
     if xp is np:
         index = np.unravel_index(divergence.argmax(), divergence.shape)
-        message += f", largest in cell {[r[i] for r, i in zip(box, index, strict=True)][: grid.ndim]}"
+        message += (
+            f", largest in cell {[r[i] for r, i in zip(box, index, strict=True)][: grid.ndim]}"
+        )
     yield _Flaw(divergence.max(), f"{message}; give it as a vector potential, fs.Gas(A=...)")
     for axis in grid.axes:
         for side, rule in enumerate(setup.boundaries[axis]):

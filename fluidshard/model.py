@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 
 from fluidshard import options
+from fluidshard.domain import Setup
 from fluidshard.explain import Explanation, explain
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid, Points
@@ -18,7 +19,6 @@ from fluidshard.physics.equations import Physics
 from fluidshard.physics.integrators import Integrator, vl2
 from fluidshard.physics.reconstruction import Reconstruction, plm
 from fluidshard.physics.riemann import RiemannSolver, hllc, hlld
-from fluidshard.domain import Setup
 from fluidshard.state import State
 
 

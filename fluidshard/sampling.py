@@ -24,7 +24,9 @@ Box = Sequence[range]
 class Sampler:
     """Samples initial data. `single` says whether any of the field came in float32."""
 
-    def __init__(self, initial: Callable[[Points], Gas] | Gas, domain: Domain, magnetic: bool) -> None:
+    def __init__(
+        self, initial: Callable[[Points], Gas] | Gas, domain: Domain, magnetic: bool
+    ) -> None:
         if not (isinstance(initial, Gas) or callable(initial)):
             raise TypeError(
                 f"initial data are a function f(at) -> fs.Gas or an fs.Gas, not {type(initial).__name__}"
@@ -62,7 +64,11 @@ class Sampler:
         for axis, field in enumerate(self._field(gas, box)):
             index = [slice(len(r) + (a == axis and a in self.grid.axes)) for a, r in enumerate(box)]
             faces.append(field[tuple(index)])
-            if axis in self.grid.axes and self.periodic[axis] and self.grid.shape[axis] - 1 in box[axis]:
+            if (
+                axis in self.grid.axes
+                and self.periodic[axis]
+                and self.grid.shape[axis] - 1 in box[axis]
+            ):
                 index[axis] = slice(-1, None)
                 wrapped[axis] = field[tuple(index)]
         return Gas(rho=rho, p=p, v=v, faces=tuple(faces)), wrapped
@@ -140,7 +146,9 @@ class Sampler:
             mean = cell_mean(faces, axis) if faces.shape[axis] > 1 else faces
             mean = mean[tuple(slice(len(r)) for r in box)]
             if namespace(given, mean) is np and abs(given - mean).max() > 1e-6 * abs(faces).max():
-                raise ValueError("B is not the mean of faces; set the one that you do not mean to None")
+                raise ValueError(
+                    "B is not the mean of faces; set the one that you do not mean to None"
+                )
 
     def _call(self, half_cells: Sequence[np.ndarray]) -> Gas:
         assert callable(self.initial)
@@ -160,7 +168,9 @@ class Sampler:
             array.ndim != len(wanted)
             or any(n not in (1, m) for n, m in zip(array.shape, wanted, strict=True))
         ):
-            raise ValueError(f"{name} has shape {array.shape}; it must be a number, or fit {wanted}")
+            raise ValueError(
+                f"{name} has shape {array.shape}; it must be a number, or fit {wanted}"
+            )
         self.single |= field and array.dtype == np.float32
         return array.astype(float, copy=False).reshape(array.shape + (1,) * (3 - array.ndim))
 
@@ -169,5 +179,7 @@ def _components(vector: Any, name: str) -> Sequence[Any]:
     if vector is None or (isinstance(vector, int | float) and vector == 0):
         return (0.0, 0.0, 0.0)
     if not (isinstance(vector, tuple | list) or np.ndim(vector)) or len(vector) != 3:
-        raise ValueError(f"{name} must have three components, (x, y, z), on a grid of any dimension")
+        raise ValueError(
+            f"{name} must have three components, (x, y, z), on a grid of any dimension"
+        )
     return list(vector)

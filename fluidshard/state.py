@@ -14,7 +14,7 @@ import numpy as np
 from fluidshard.domain import Domain, Setup
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid
-from fluidshard.physics.arrays import Array, namespace
+from fluidshard.physics.arrays import Array, T, namespace
 from fluidshard.physics.equations import Field, Physics
 
 
@@ -60,7 +60,9 @@ class State(eqx.Module):
     @property
     def rho(self) -> jax.Array:
         """Density."""
-        return self._squeezed(_scaled(self._whole(self.physics.fields[0]), self.units.root_density, 2))
+        return self._squeezed(
+            _scaled(self._whole(self.physics.fields[0]), self.units.root_density, 2)
+        )
 
     @property
     def v(self) -> jax.Array:
@@ -80,12 +82,17 @@ class State(eqx.Module):
     def gather(self) -> Gas:
         """The whole grid as NumPy arrays, on every process. All processes must call it."""
         fields = [self._gathered(field) for field in self.physics.fields]
-        return self._on_grid_axes(_gas(fields, *self._on_host(), self.grid.axes))
+        return self._on_grid_axes(
+            _gas(fields, *on_host((self.physics, self.units)), self.grid.axes)
+        )
 
     def local(self) -> list[Piece]:
         """The blocks that this process holds, as NumPy arrays. Nothing is sent."""
         return [
-            Piece(tuple(slice(r.start, r.stop) for r in box[: self.grid.ndim]), self._on_grid_axes(gas))
+            Piece(
+                tuple(slice(r.start, r.stop) for r in box[: self.grid.ndim]),
+                self._on_grid_axes(gas),
+            )
             for box, gas in self.host_blocks()
         ]
 
@@ -94,9 +101,11 @@ class State(eqx.Module):
         fields = [field for field in self.physics.fields if not field.on_faces]
         sums = [[a.sum(dtype=float) for a in arrays] for _, arrays in self.host_fields(fields)]
         rows = [row for each in self.domain.backend.share(sums) for row in each]
-        volume, (_, units) = math.prod(self.grid.spacing), self._on_host()
+        volume, units = math.prod(self.grid.spacing), on_host(self.units)
         return {
-            "mass" if field.name == "rho" else field.name: math.fsum(column) * volume * float(units.of(field))
+            "mass" if field.name == "rho" else field.name: math.fsum(column)
+            * volume
+            * float(units.of(field))
             for field, column in zip(fields, zip(*rows, strict=True), strict=True)
         }
 
@@ -111,7 +120,9 @@ class State(eqx.Module):
         return float(divergence / strength) if strength else 0.0
 
     def __repr__(self) -> str:
-        if not isinstance(self.fields.get("rho"), jax.Array) or isinstance(self.time, jax.core.Tracer):
+        if not isinstance(self.fields.get("rho"), jax.Array) or isinstance(
+            self.time, jax.core.Tracer
+        ):
             return super().__repr__()
         name = type(self.physics).__name__
         return f"State({name}, cells={self.grid.cells}, time={self.time}, step={self.step})"
@@ -129,7 +140,7 @@ class State(eqx.Module):
 
     def host_blocks(self) -> Iterator[tuple[tuple[range, ...], Gas]]:
         for box, fields in self.host_fields(self.physics.fields):
-            yield box, _gas(fields, *self._on_host(), self.grid.axes)
+            yield box, _gas(fields, *on_host((self.physics, self.units)), self.grid.axes)
 
     def moved_to(self, setup: Setup) -> "State":
         """This state on a model's blocks; an error if the model is for another kind of state."""
@@ -151,17 +162,11 @@ class State(eqx.Module):
             raise ValueError("the state is spread over processes in another way than the model")
         fields = {}
         for field in scheme.fields:
-            whole, extra = self._whole(field), domain.extra(field)
-            whole = whole if isinstance(whole, jax.core.Tracer) else np.asarray(whole)
+            whole, extra = on_host(self._whole(field)), domain.extra(field)
             pieces = [cut(whole, domain.layout.box(block), extra) for block in domain.blocks]
             fields[field.name] = distribute(domain, field, pieces)
-        numbers = (self.time, self.step, self.units)
-        time, step, units = jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else np.asarray(x), numbers)
+        time, step, units = on_host((self.time, self.step, self.units))
         return State(fields, time, step, units, self.physics, domain)
-
-    def _on_host(self) -> tuple[Physics, Units]:
-        result: tuple[Physics, Units] = jax.device_get((self.physics, self.units))
-        return result
 
     def _whole(self, field: Field) -> jax.Array:
         layout = self.domain.layout
@@ -185,7 +190,9 @@ class State(eqx.Module):
         pieces: dict[int, np.ndarray] = {}
         for each in domain.backend.share(dict(zip(domain.blocks, mine, strict=True))):
             pieces |= each
-        whole: np.ndarray = domain.layout.join([pieces[b] for b in sorted(pieces)], domain.extra(field), np)
+        whole: np.ndarray = domain.layout.join(
+            [pieces[b] for b in sorted(pieces)], domain.extra(field), np
+        )
         return whole
 
     def _squeezed(self, array: Any) -> Any:
@@ -199,6 +206,13 @@ class State(eqx.Module):
             gas = dataclasses.replace(gas, faces=faces)
         result: Gas = jax.tree.map(self._squeezed, gas)
         return result
+
+
+def on_host(tree: T) -> T:
+    """With NumPy's arrays in place of JAX's, except for those that are being traced."""
+    traced = jax.core.Tracer
+    result: T = jax.tree.map(lambda x: x if isinstance(x, traced) else np.asarray(x), tree)
+    return result
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -255,7 +269,9 @@ def distribute(domain: Domain, field: Field, pieces: Sequence[Array]) -> jax.Arr
     """A distributed array from the parts of this process's blocks, padded to one size."""
     shape = domain.stored_shape(field)
     padded = [
-        a if a.shape == shape else namespace(a).pad(a, [(0, n) for n in np.subtract(shape, a.shape)])
+        a
+        if a.shape == shape
+        else namespace(a).pad(a, [(0, n) for n in np.subtract(shape, a.shape)])
         for a in pieces
     ]
     return domain.backend.assemble(domain.layout, padded)

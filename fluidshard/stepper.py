@@ -61,6 +61,7 @@ class Stepper:
         self.backend, self.layout = setup.domain.backend, setup.domain.layout
         grid = setup.domain.grid
         self.narrowest = min(grid.spacing[axis] for axis in grid.axes)
+        self.platform = next(iter(self.backend.devices(self.layout).values())).platform
         self.obstacle = self._obstacle_to_fusing()
         if self.obstacle and setup.kernel == "fused":
             raise ValueError(f'kernel="fused" cannot be used: {self.obstacle}; use kernel="auto"')
@@ -75,8 +76,7 @@ class Stepper:
             return 'kernel="xla" was asked for'
         if self.stencils.opaque:
             return f"only XLA can run {', '.join(self.stencils.opaque)}"
-        platform = next(iter(self.backend.devices(self.layout).values())).platform
-        return None if platform == "cpu" else f"there is no fused kernel for a {platform} device"
+        return None if self.platform == "cpu" else f"there is no fused kernel for a {self.platform}"
 
     def _program(self, threads: int) -> Program:
         layout, reach = self.layout, self.stencils.reach
@@ -87,7 +87,7 @@ class Stepper:
             n if layout.periodic[a] and layout.split[a] == 1 else n + reach.high[a] - reach.low[a]
             for a, n in enumerate(layout.capacity)
         ]
-        return XlaProgram(self.stencils.all, size, reach)
+        return XlaProgram(self.stencils.all, size, reach, self.platform)
 
     @functools.cached_property
     def place(self) -> Place:
@@ -97,7 +97,10 @@ class Stepper:
             for axis in grid.axes
         ]
         places = [
-            (np.array([len(r) for r in self.layout.box(b)], np.int32), touched_sides(self.layout, b))
+            (
+                np.array([len(r) for r in self.layout.box(b)], np.int32),
+                touched_sides(self.layout, b),
+            )
             for b in self.setup.domain.blocks
         ]
         with jax.ensure_compile_time_eval():
@@ -138,13 +141,17 @@ class Stepper:
             # goal is reached already, it is taken on no cells.
             back = Work(new, old, between)
             wanted = running((clock, back))
-            later, (new, old, between) = self._step(numbers, place, place.extent * wanted, clock, back)
+            later, (new, old, between) = self._step(
+                numbers, place, place.extent * wanted, clock, back
+            )
             clock = jax.tree.map(functools.partial(jnp.where, wanted), later, clock)
             return clock, Work(old, new, between)
 
         return lax.while_loop(running, body, (clock, work))
 
-    def _step(self, numbers: Numbers, place: Place, extent: Any, clock: Clock, work: Work) -> tuple[Clock, Work]:
+    def _step(
+        self, numbers: Numbers, place: Place, extent: Any, clock: Clock, work: Work
+    ) -> tuple[Clock, Work]:
         left = numbers.until - clock.time
         dt = jnp.minimum(clock.dt, left)
         scalars = self._scalars(numbers, dt * numbers.speed_unit / self.narrowest)
@@ -168,11 +175,15 @@ class Stepper:
             # A short block's spare room is zeroed, so that a state holds nothing undefined.
             for i, (field, piece) in enumerate(zip(fields, pieces, strict=True)):
                 index = lax.broadcasted_iota(np.int32, piece.shape, axis)
-                pieces[i] = jnp.where(index < place.extent[axis] + domain.extra(field)[axis], piece, 0)
+                pieces[i] = jnp.where(
+                    index < place.extent[axis] + domain.extra(field)[axis], piece, 0
+                )
         return None, pieces
 
     def _scalars(self, numbers: Numbers, courant: Any) -> jax.Array:
-        return jnp.stack([courant, *jax.tree.leaves(numbers.physics)]).astype(self.setup.scheme.dtype)
+        return jnp.stack([courant, *jax.tree.leaves(numbers.physics)]).astype(
+            self.setup.scheme.dtype
+        )
 
     def _longest_step(self, numbers: Numbers, rate: jax.Array) -> jax.Array:
         fastest = self.backend.maximum(self.layout, rate[0].astype(float))

@@ -91,7 +91,9 @@ def choose_split(cells: Sequence[int], periodic: Sequence[bool], count: int) -> 
 
     def traffic(split: tuple[int, ...]) -> int:
         block = [math.ceil(n / parts) for n, parts in zip(cells, split, strict=True)]
-        sides = [0 if n == 1 else 2 if n > 2 or p else 1 for n, p in zip(split, periodic, strict=True)]
+        sides = [
+            0 if n == 1 else 2 if n > 2 or p else 1 for n, p in zip(split, periodic, strict=True)
+        ]
         return sum(k * math.prod(block) // n for k, n in zip(sides, block, strict=True))
 
     return min(

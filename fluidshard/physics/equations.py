@@ -128,7 +128,9 @@ class Physics(eqx.Module):
 
     def flux(self, gas: Gas) -> Conserved:
         """The flux along x."""
-        return transport(gas.rho, gas.v, gas.B, self.conserved(gas).energy, self.total_pressure(gas))
+        return transport(
+            gas.rho, gas.v, gas.B, self.conserved(gas).energy, self.total_pressure(gas)
+        )
 
     def signal_speed(self, gas: Gas, axis: int) -> Array:
         """The speed of the fastest wave along `axis`, either way, relative to the grid."""

@@ -34,7 +34,9 @@ class _Wave:
 
     def on_grid(self, *components: Any) -> tuple[Any, ...]:
         """A vector from its components along the wave and across it."""
-        return tuple(sum(c * e for c, e in zip(components, row, strict=True)) for row in self.frame.T)
+        return tuple(
+            sum(c * e for c, e in zip(components, row, strict=True)) for row in self.frame.T
+        )
 
     def problem(self, speed: float, gas: Callable[[Points], Gas], mean_field: Any) -> Problem:
         """`gas` gives both the whole `B` and the potential `A` of its departure from the mean."""
@@ -59,7 +61,10 @@ def linear_wave(cells: Cells = None, family: str = "fast", amplitude: float = 1e
     wave, magnetic = _Wave(cells, (128,)), family in FAMILIES[3:]
     # The density, the speed of sound and the field along the wave are all 1.
     transverse = np.array([math.sqrt(2), 0.5])
-    speed, drift = {"fast": 2.0, "slow": 0.5}.get(family, 1.0), "entropy" in family or family == "shear"
+    speed, drift = (
+        {"fast": 2.0, "slow": 0.5}.get(family, 1.0),
+        "entropy" in family or family == "shear",
+    )
     compression, field = float(family in ("sound", "fast", "slow")), np.zeros(2)
     if family in ("fast", "slow"):
         field = transverse * speed**2 / (speed**2 - 1)

@@ -1,7 +1,8 @@
 """Stencils as XLA programs that keep their rolls, for any device and any sharding."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from fluidshard.stencil.graph import HERE, Ref, Stencil
+from fluidshard.stencil.graph import HERE, Node, Ref, Stencil
 from fluidshard.stencil.passes import Box, split_into_passes
 from fluidshard.stencil.program import Copy, Frame
 
@@ -21,8 +22,10 @@ class XlaProgram:
 
     in_place = False
 
-    def __init__(self, stencils: Sequence[Stencil], size: Sequence[int], halo: Box) -> None:
-        self.stencils, self.halo = stencils, halo
+    def __init__(
+        self, stencils: Sequence[Stencil], size: Sequence[int], halo: Box, platform: str
+    ) -> None:
+        self.stencils, self.halo, self.platform = stencils, halo, platform
         self.frame = Frame((0, 1, 2), HERE, tuple(size))
 
     def describe(self) -> str:
@@ -53,15 +56,14 @@ class XlaProgram:
         """Masked rolls, which cost a sharded array nothing but halo-sized permutes."""
         for axis in sorted({copy.axis for copy in copies}):
             shape = [len(block), *(n if a == axis else 1 for a, n in enumerate(self.frame.size))]
-            signs: dict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(shape))  # noqa: B023
+            signs: dict[tuple[int, int], np.ndarray] = defaultdict(
+                functools.partial(np.zeros, shape)
+            )
             for copy in (copy for copy in copies if copy.axis == axis):
                 table = signs[copy.to - copy.source, copy.flag].reshape(len(block), -1)
                 table[copy.field, self.frame.index(axis, copy.to)] = -1 if copy.negate else 1
-            filled = block
-            for (distance, flag), sign in signs.items():
-                value = sign.astype(block.dtype) * jnp.roll(block, distance, 1 + axis)
-                filled = jnp.where((sign != 0) & (flags[flag] != 0), value, filled)
-            block = lax.optimization_barrier(filled)
+            fill = functools.partial(_masked_rolls, block, axis, signs, flags)
+            (block,) = self._fence(flags[0] >= 0, fill, [block])
         return block
 
     def apply(
@@ -81,12 +83,32 @@ class XlaProgram:
         if stencil.opaque:
             outputs, maxima = stencil.function(blocks, profiles, scalars)
         else:
-            outputs, maxima = _replay(stencil, blocks, profiles, scalars, size)
+            fence = functools.partial(self._fence, extent[0] >= 0)
+            outputs, maxima = _replay(stencil, blocks, profiles, scalars, fence)
         x, y, z = (lax.broadcasted_iota(np.int32, size, a) < extent[a] for a in range(3))
         largest = [jnp.where(x & y & z, values, -np.inf).max() for values in maxima]
         outputs = [jnp.broadcast_to(output, size).astype(stencil.dtype) for output in outputs]
         block = lax.optimization_barrier(jnp.stack(outputs)) if outputs else None
         return block, jnp.array(largest, stencil.dtype)
+
+    def _fence(self, always: jax.Array, compute: Callable[[], Any], shapes: Any) -> Any:
+        """`compute()`, out of reach of fusion with its readers.
+
+        For CPUs, the XLA of jax 0.10 drops barriers before it fuses. It cannot drop a branch.
+        """
+        if self.platform != "cpu":
+            return lax.optimization_barrier(compute())
+        return lax.cond(always, compute, lambda: [jnp.zeros(s.shape, s.dtype) for s in shapes])
+
+
+def _masked_rolls(
+    block: jax.Array, axis: int, signs: dict[tuple[int, int], np.ndarray], flags: jax.Array
+) -> list[jax.Array]:
+    filled = block
+    for (distance, flag), sign in signs.items():
+        value = sign.astype(block.dtype) * jnp.roll(block, distance, 1 + axis)
+        filled = jnp.where((sign != 0) & (flags[flag] != 0), value, filled)
+    return [filled]
 
 
 def _replay(
@@ -94,23 +116,21 @@ def _replay(
     blocks: Sequence[jax.Array],
     profiles: Sequence[jax.Array],
     scalars: jax.Array,
-    size: Sequence[int],
+    fence: Callable[[Callable[[], Any], Any], Any],
 ) -> tuple[list[jax.Array], list[jax.Array]]:
-    """Evaluate the graph, with a barrier after each pass so that XLA does not recompute it."""
-    values: dict[Ref, Any] = {}
+    """Evaluate the graph, with a fence around each pass so that XLA does not recompute it."""
+    size, stored = blocks[0].shape[1:], dict[Ref, Any]()
 
-    def value(ref: Ref) -> Any:
-        if ref not in values:
-            axes = [axis for axis in range(3) if ref.at[axis]]
+    def value(ref: Ref, known: dict[Ref, Any]) -> Any:
+        if ref not in known:
+            node, axes = stencil.nodes[ref.node], [axis for axis in range(3) if ref.at[axis]]
             if axes:
-                values[ref] = jnp.roll(value(Ref(ref.node)), [-ref.at[a] for a in axes], axes)
+                known[ref] = jnp.roll(value(Ref(ref.node), known), [-ref.at[a] for a in axes], axes)
             else:
-                values[ref] = evaluate(ref.node)
-        return values[ref]
+                known[ref] = evaluate(node, [value(operand, known) for operand in node.operands])
+        return known[ref]
 
-    def evaluate(n: int) -> Any:
-        node = stencil.nodes[n]
-        operands = [value(ref) for ref in node.operands]
+    def evaluate(node: Node, operands: list[Any]) -> Any:
         match node.op:
             case "field":
                 return blocks[node.payload[0]][node.payload[1]]
@@ -128,9 +148,17 @@ def _replay(
                 operands = [jnp.broadcast_to(operand, size) for operand in operands]
         return getattr(lax, _RENAMED.get(node.op, node.op))(*operands)
 
+    def run(body: list[int], results: list[int]) -> list[Any]:
+        known = dict(stored)
+        for n in body:
+            value(Ref(n), known)
+        return [known[Ref(n)] for n in results]
+
     passes = split_into_passes(stencil)
-    read = {ref.node for sweep in passes for ref in sweep.reads}
+    kept = {*stencil.outputs, *stencil.maxima, *(ref.node for p in passes for ref in p.reads)}
     for sweep in passes:
-        results = {Ref(n): value(Ref(n)) for n in sweep.body}
-        values |= lax.optimization_barrier({r: v for r, v in results.items() if r.node in read})
-    return [value(Ref(n)) for n in stencil.outputs], [value(Ref(n)) for n in stencil.maxima]
+        results = [n for n in sweep.body if n in kept]
+        shapes = [jax.ShapeDtypeStruct(size, stencil.nodes[n].dtype) for n in results]
+        arrays = fence(functools.partial(run, sweep.body, results), shapes)
+        stored.update(zip(map(Ref, results), arrays, strict=True))
+    return [stored[Ref(n)] for n in stencil.outputs], [stored[Ref(n)] for n in stencil.maxima]

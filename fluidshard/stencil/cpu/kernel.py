@@ -10,13 +10,14 @@ from llvmlite import ir
 
 from fluidshard.stencil.arithmetic import Arithmetic, call, element, suffix
 from fluidshard.stencil.cpu import native
-from fluidshard.stencil.cpu.native import INDEX, INT, POINTER, VOID, Builder
-from fluidshard.stencil.cpu.schedule import LINE, Schedule
+from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, VOID, Builder
+from fluidshard.stencil.cpu.schedule import LINE, Schedule, Stream
 from fluidshard.stencil.graph import HERE, Offset, Ref, moved
 from fluidshard.stencil.passes import Pass
 
 # A tile is described to the passes by three integers of each kind, at these byte offsets.
 _START, _SIZE, _LAST = 0, 24, 48
+_PREFETCH_TO_L2 = INT(0), INT(2), INT(1)  # for reading, with moderate locality, as data
 
 
 class Kernel:
@@ -42,7 +43,7 @@ class Kernel:
         self.item = self.stencil.dtype.itemsize
         self.field_bytes = self.item * math.prod(shape)
         self.strides = [self.item * math.prod(shape[d + 1 :]) for d in range(3)]
-        self.storage = schedule.storage(tile)
+        self.storage, self.prefetches = schedule.storage(tile), schedule.prefetches()
         self.tasks = math.prod(tiles)
         self.threads = min(threads, self.tasks)
         # A thread's scratch space holds its rings, then a vector for each maximum.
@@ -123,6 +124,8 @@ class _Row:
         with b.loop(
             kernel.schedule.start(sweep), b.total(self.size[2], sweep.box.high[2]), kernel.lanes
         ) as self.z:
+            for stream in kernel.prefetches[sweep]:
+                self.prefetch(stream)
             for n in sweep.body:
                 value = self.value(Ref(n))
                 if n in kernel.storage.places:
@@ -181,6 +184,24 @@ class _Row:
                 self.rows[block.name,] = b.at(block, self.offset)
         fixed = field * kernel.field_bytes + int(np.dot(at, kernel.strides))
         return b.at(b.at(self.rows[block.name,], (self.z, kernel.item)), fixed)
+
+    def prefetch(self, stream: Stream) -> None:
+        """Fetch the stream's next row, which after the last of a plane is the first of the next."""
+        b, kernel, lead = self.b, self.kernel, self.kernel.schedule.lead[self.sweep]
+        block = self.output if stream.block is None else self.blocks[stream.block]
+        key = (block.name, stream.lead, stream.box)
+        if key not in self.rows:
+            with self.before_loop():
+                dx, dy = stream.lead[0] - lead[0], stream.lead[1] - lead[1] + 1
+                height = b.total(self.size[1], stream.box.high[1] - stream.box.low[1])
+                within = b.less(b.total(self.y, dy - stream.box.low[1]), height)
+                wrap = b.total(kernel.strides[0], (height, -kernel.strides[1]))
+                fixed = dx * kernel.strides[0] + dy * kernel.strides[1]
+                self.rows[key] = b.at(block, self.offset, fixed, b.select(within, INDEX(0), wrap))
+        address = b.at(
+            b.at(self.rows[key], (self.z, kernel.item)), stream.field * kernel.field_bytes
+        )
+        call(b, "llvm.prefetch.p0", VOID, address, *_PREFETCH_TO_L2)
 
     def in_ring(self, n: int, at: Offset) -> Any:
         b, schedule, plane = self.b, self.kernel.schedule, self.kernel.storage.plane

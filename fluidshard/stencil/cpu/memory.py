@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from fluidshard.stencil.arithmetic import call, element
 from fluidshard.stencil.cpu import native
-from fluidshard.stencil.cpu.native import INDEX, INT, POINTER, Builder
+from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, Builder
 from fluidshard.stencil.program import Copy, Frame
 
 _HUGE_PAGE = 2 << 20
@@ -44,7 +44,9 @@ def empty(shape: tuple[int, ...], like: jax.Array) -> jax.Array:
 
 
 @functools.cache
-def copier(frame: Frame, dtype: np.dtype, copies: tuple[Copy, ...], lanes: int, threads: int) -> str:
+def copier(
+    frame: Frame, dtype: np.dtype, copies: tuple[Copy, ...], lanes: int, threads: int
+) -> str:
     """A handler that takes flags and a block, and makes the copies in place, a field per task."""
     shape, item = frame.shape(1)[1:], dtype.itemsize
     fields = sorted({copy.field for copy in copies})
@@ -54,7 +56,9 @@ def copier(frame: Frame, dtype: np.dtype, copies: tuple[Copy, ...], lanes: int, 
         plane = item * math.prod(shape[d + 1 :])
         width = 1 << min(lanes, plane // item).bit_length() - 1
         kind, step = ir.VectorType(element(dtype), width), width * item
-        wanted = {c.flag: b.icmp_signed("!=", b.read(INT, flags, 4 * c.flag), INT(0)) for c in copies}
+        wanted = {
+            c.flag: b.icmp_signed("!=", b.read(INT, flags, 4 * c.flag), INT(0)) for c in copies
+        }
         with b.loop(0, item * math.prod(shape), plane * shape[d]) as outer:
             for flag, group in itertools.groupby(copies, lambda copy: copy.flag):
                 with b.if_then(wanted[flag]), b.loop(0, plane, step) as inner:

@@ -10,18 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from fluidshard.stencil.cpu import memory, native
+from fluidshard.stencil.cpu import builder, memory
 from fluidshard.stencil.cpu.kernel import Kernel
 from fluidshard.stencil.cpu.schedule import Schedule
 from fluidshard.stencil.graph import Stencil
 from fluidshard.stencil.passes import Box, hull
 from fluidshard.stencil.program import Copy, Frame
 
-import os
-_CACHE_BYTES = int(os.environ.get("CB",900)) << 10  # for the rings of one thread
-_ROW_BYTES = int(os.environ.get("RB",2400))  # longer rows would push a pass's operands out of the first-level cache
-_WORK_PER_THREAD = 400_000  # vector operations that repay starting a thread
-_VALUES_PER_THREAD = 100_000  # the same, for copying halos
+_CACHE_BYTES = 2560 << 10  # for the rings of one thread
+_ROW_BYTES = 8192  # at most
+_WORK_PER_THREAD = 40_000  # vector operations that repay waking a thread
+_VALUES_PER_THREAD = 10_000  # the same, for copying halos
 
 
 class CpuProgram:
@@ -38,10 +37,12 @@ class CpuProgram:
         lanes: int | None = None,
     ) -> None:
         self.dtype, self.capacity = stencils[0].dtype, tuple(capacity)
-        self.lanes = lanes or native.vector_bytes() // self.dtype.itemsize
+        self.lanes = lanes or builder.vector_bytes() // self.dtype.itemsize
         order = _storage_order(self.capacity, self.lanes)
         self.cells = tuple(capacity[axis] for axis in order)
-        self.schedules = [Schedule(s.transposed(order), self.lanes, self.cells[2]) for s in stencils]
+        self.schedules = [
+            Schedule(s.transposed(order), self.lanes, self.cells[2]) for s in stencils
+        ]
         work = max(schedule.cost(self.cells) for schedule in self.schedules)
         self.threads = max(1, min(threads, work // _WORK_PER_THREAD))
         self.overrun = max(schedule.overrun for schedule in self.schedules)
@@ -51,7 +52,9 @@ class CpuProgram:
         room = hull([stored, *outputs, *(schedule.touched() for schedule in self.schedules)])
         origin = [-low for low in room.low]
         # Odd sizes keep the fields, planes and rows off each other's cache sets.
-        size = [(o + n + high) | 1 for o, n, high in zip(origin, self.cells, room.high, strict=True)]
+        size = [
+            (o + n + high) | 1 for o, n, high in zip(origin, self.cells, room.high, strict=True)
+        ]
         # Vectors may run over into the next row, so only the two ends of a block need a margin.
         outer = next((d for d in range(2) if size[d] > 1), 2)
         margin = math.ceil(self.overrun / math.prod(size[outer + 1 :]))
@@ -63,7 +66,7 @@ class CpuProgram:
 
     def describe(self) -> str:
         threads = f"{self.threads} thread" + "s" * (self.threads > 1)
-        return f"fused for {native.host()[0]}, {self.lanes} lanes, {threads}"
+        return f"fused for {builder.host()[0]}, {self.lanes} lanes, {threads}"
 
     def positions(self, axis: int) -> np.ndarray:
         return np.arange(-self.overrun, self.capacity[axis] + self.overrun)
@@ -157,7 +160,7 @@ def _tile(schedule: Schedule, cells: tuple[int, ...], threads: int) -> tuple[int
 
     fewest = math.ceil(cells[2] * schedule.stencil.dtype.itemsize / _ROW_BYTES)
     sections = []
-    for width in cuts(cells[2], range(fewest, fewest + 4), schedule.lanes):
+    for width in cuts(cells[2], [*range(fewest, fewest + 4), 4 * fewest], schedule.lanes):
         low, high = (schedule.storage((1, height, width)).size for height in (1, 2))
         tallest = max(4, 1 + (_CACHE_BYTES - low) // max(1, high - low))
         least = math.ceil(cells[1] / tallest)

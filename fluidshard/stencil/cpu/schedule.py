@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fluidshard.stencil.graph import Stencil
+from fluidshard.stencil.graph import HERE, Stencil
 from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_into_passes
 
 LINE = 64  # bytes in a cache line
 _SMALL_PASS = 160  # operations; up to here, passes that can share a loop do
+_LATENCY = {"div": 14, "sqrt": 20}  # in cycles; other operations take about 3
+_LONGEST_CHAIN = 170  # cycles
 Row = tuple[int, int]
 
 
@@ -35,10 +37,21 @@ class Storage:
     size: int
 
 
+class Stream(NamedTuple):
+    """A field's way in from memory, or an output's way out, where the sweep first touches it."""
+
+    block: int | None  # None for an output
+    field: int
+    lead: Row
+    box: Box
+
+
 class Schedule:
     def __init__(self, stencil: Stencil, lanes: int, row_length: int) -> None:
         self.stencil, self.lanes = stencil, lanes
-        self.passes = _merge(stencil, split_into_passes(stencil))
+        boxes = needs(stencil)
+        merged = _merge(stencil, split_into_passes(stencil), boxes)
+        self.passes = [part for sweep in merged for part in _shorten(stencil, sweep, boxes)]
         self.owner = {n: sweep for sweep in self.passes for n in sweep.body}
         self.lead = _leads(self.passes)
         # Every pass starts its vectors at the same phase, so that they are aligned in the rings.
@@ -46,7 +59,7 @@ class Schedule:
         # The sweep's extent beyond the tile, along planes and rows.
         self.sweep = hull(p.box.shifted((-x, -y, 0)) for p, (x, y) in self.lead.items())
         # A bound on how many cells any access, needed or not, strays from the tile.
-        needed = hull([Box(), *needs(stencil)])
+        needed = hull([Box(), *boxes])
         self.overrun = 2 * int(np.subtract(needed.high, needed.low).max()) + lanes
 
     def start(self, sweep: Pass, phase: int | None = None) -> int:
@@ -70,6 +83,28 @@ class Schedule:
         nodes = self.stencil.nodes
         reads = [(p, at) for p in self.passes for n, at in p.reads if nodes[n].op == "field"]
         return hull([Box(), *(p.box.shifted(at) for p, at in reads)])
+
+    def prefetches(self) -> dict[Pass, list[Stream]]:
+        """Which streams each pass fetches a row ahead: the more it computes, the more of them.
+
+        Left to the hardware, memory would idle during the long passes and stall the short ones.
+        """
+        first: dict[tuple[int | None, int], Stream] = {}
+        for p, (x, y) in self.lead.items():
+            touched = [(None, i, HERE) for i, n in enumerate(self.stencil.outputs) if n in p.body]
+            nodes = ((self.stencil.nodes[n], at) for n, at in p.reads)
+            touched += [(*node.payload, at) for node, at in nodes if node.op == "field"]
+            for block, field, at in touched:
+                stream = Stream(block, field, (x + at[0], y + at[1]), p.box.shifted(at))
+                if (block, field) not in first or stream.lead > first[block, field].lead:
+                    first[block, field] = stream
+        work = np.cumsum([len(p.body) for p in self.passes])
+        shares: dict[Pass, list[Stream]] = defaultdict(list)
+        for i, stream in enumerate(first.values()):
+            shares[self.passes[np.searchsorted(work, (i + 0.5) / len(first) * work[-1])]].append(
+                stream
+            )
+        return shares
 
     def storage(self, tile: tuple[int, ...]) -> Storage:
         plane = tile[1] + self.sweep.high[1] - self.sweep.low[1]
@@ -116,9 +151,9 @@ def _leads(passes: list[Pass]) -> dict[Pass, Row]:
     return lead
 
 
-def _merge(stencil: Stencil, passes: list[Pass]) -> list[Pass]:
+def _merge(stencil: Stencil, passes: list[Pass], boxes: list[Box]) -> list[Pass]:
     """Join small passes that run over the same rows at the same time, to start fewer loops."""
-    lead, boxes = _leads(passes), needs(stencil)
+    lead = _leads(passes)
     merged: list[tuple[Pass, Row]] = []
     for sweep in passes:
         wanted = {ref.node for ref in sweep.reads}
@@ -133,3 +168,25 @@ def _merge(stencil: Stencil, passes: list[Pass]) -> list[Pass]:
         else:
             merged.append((sweep, lead[sweep]))
     return [sweep for sweep, _ in merged]
+
+
+def _shorten(stencil: Stencil, sweep: Pass, boxes: list[Box]) -> list[Pass]:
+    """Cut a long chain of dependent operations into passes, and interleave a short pass's chains.
+
+    A processor overlaps only what is close together. One turn of HLLD's loop is too long to
+    overlap with the next, and leaves the arithmetic units waiting for its divisions.
+    """
+    nodes, remaining = stencil.nodes, dict.fromkeys(sweep.body, 0)
+    for n in reversed(sweep.body):
+        remaining[n] += _LATENCY.get(nodes[n].op, 3)
+        for m, _ in nodes[n].operands:
+            if m in remaining:
+                remaining[m] = max(remaining[m], remaining[n])
+    longest = max(remaining.values())
+    parts = math.ceil(longest / _LONGEST_CHAIN)
+    if parts == 1:
+        return [Pass(sorted(sweep.body, key=lambda n: -remaining[n]), sweep.reads, sweep.box)]
+    groups: dict[int, list[int]] = defaultdict(list)
+    for n, cycles in remaining.items():
+        groups[(longest - cycles) * parts // longest].append(n)
+    return [make_pass(stencil, groups[part], boxes) for part in sorted(groups)]

@@ -1,0 +1,13 @@
+"""The `fluidshard` command."""
+
+import typer
+
+from fluidshard.cli.run import run
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(run)
+
+
+@app.callback()
+def fluidshard() -> None:
+    """A distributed finite-volume solver for Euler and MHD flows."""

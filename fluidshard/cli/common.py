@@ -1,0 +1,48 @@
+"""What the commands share."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from fluidshard.health import UnphysicalError
+
+FAILED, REFUSED = 1, 2
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn what the user can put right into a line of text and an exit status."""
+    try:
+        yield
+    except (ValueError, MemoryError, OSError, UnphysicalError) as error:
+        console(stderr=True).print(f"error: {error}", style="red", soft_wrap=True)
+        raise typer.Exit(FAILED if isinstance(error, UnphysicalError) else REFUSED) from None
+
+
+def cell_counts(text: str | None) -> int | tuple[int, ...] | None:
+    """`128`, `128,64`, `128x64`, `(128, 64)` and the like."""
+    if text is None:
+        return None
+    words = re.split(r"[\s,;x×*]+", text.lower().strip(" ()[],"))
+    if not all(word.isdecimal() for word in words):
+        raise ValueError(f"--cells takes whole numbers, as in 128 or 128,64; got {text!r}")
+    if any(len(word) > 1 and word.startswith("0") for word in words):
+        raise ValueError(f"--cells {text} is ambiguous: commas part the axes, not the thousands")
+    return int(words[0]) if len(words) == 1 else tuple(map(int, words))
+
+
+def print_rows(rows: Mapping[str, str]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, text in rows.items():
+        table.add_row(name, text)
+    console().print(table)
