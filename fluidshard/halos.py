@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,9 @@ from fluidshard.stencil.program import Copy, Program
 class Place(NamedTuple):
     """What sets one block apart from the others. It is data, so that all share one program."""
 
-    extent: jax.Array  # valid cells along each axis
-    sides: jax.Array  # whether it touches the lower and upper side of each axis
-    profiles: list[jax.Array]
+    extent: Any  # valid cells along each axis
+    sides: Any  # whether it touches the lower and upper side of each axis
+    profiles: list[Any]
 
 
 def touched_sides(layout: Layout, block: int) -> np.ndarray:

@@ -120,8 +120,8 @@ def _settle_faces(
             if rule.mirror:
                 wanted = 0.0
                 message = (
-                    f"B{name} threads the {('lower', 'upper')[side]} {name} wall, but fs.reflecting "
-                    "is a conductor that no field may cross; use fs.outflow or fs.periodic there"
+                    f"B{name} threads the {('lower', 'upper')[side]} {name} wall, but a reflecting "
+                    "side is a conductor that no field may cross; use outflow or periodic there"
                 )
             elif side and axis in wrapped:
                 wanted = wrapped[axis]

@@ -29,7 +29,7 @@ class Sampler:
     ) -> None:
         if not (isinstance(initial, Gas) or callable(initial)):
             raise TypeError(
-                f"initial data are a function f(at) -> fs.Gas or an fs.Gas, not {type(initial).__name__}"
+                f"initial data are a function f(at) -> fs.Gas, or an fs.Gas; got {type(initial)}"
             )
         self.initial, self.magnetic, self.single = initial, magnetic, False
         self.grid, self.periodic = domain.grid, domain.layout.periodic
@@ -54,7 +54,7 @@ class Sampler:
             raise ValueError(
                 "fs.MHD needs a field: give B or A, or B=(0, 0, 0) for none"
                 if self.magnetic
-                else "the initial data have a magnetic field, which fs.Euler would ignore; use fs.MHD"
+                else "the data have a magnetic field, which fs.Euler would ignore; use fs.MHD"
             )
         v = tuple(take(c, f"v{a}") for a, c in zip(AXES, _components(gas.v, "v"), strict=True))
         rho, p = take(gas.rho, "rho"), take(gas.p, "p")

@@ -33,9 +33,9 @@ class Units(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The gas in one block. `index` picks the same cells from an array of the whole grid."""
+    """The gas in one block. `where` picks the same cells from an array of the whole grid."""
 
-    index: tuple[slice, ...]
+    where: tuple[slice, ...]
     gas: Gas
 
 

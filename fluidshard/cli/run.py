@@ -102,7 +102,7 @@ def _reconstruction(name: str, limiter: str | None) -> Any:
 
 def _picture_path(path: Path) -> Path:
     """Refuse now what could not be saved after the run."""
-    from matplotlib.backend_bases import FigureCanvasBase  # noqa: PLC0415
+    from matplotlib.backend_bases import FigureCanvasBase
 
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"{path} must end in a picture's suffix, such as .png or .pdf")

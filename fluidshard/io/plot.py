@@ -25,7 +25,7 @@ def plot(data: State, field: str | Sequence[str] = "rho", **options: Any) -> "Fi
         title: Goes before the time.
         ax: Matplotlib axes to draw in, rather than a new figure.
     """
-    from fluidshard.io import drawing  # noqa: PLC0415
+    from fluidshard.io import drawing
 
     return drawing.draw(source_of(data), field, **options)
 

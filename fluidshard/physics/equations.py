@@ -75,7 +75,7 @@ def number(value: Any, name: str) -> Array:
 class Physics(eqx.Module):
     """What `Euler` and `MHD` share: everything, but for whether `B` is None."""
 
-    gamma: Array
+    gamma: Array = 5 / 3
     magnetic: eqx.AbstractClassVar[bool]
 
     def __init__(self, gamma: Any = 5 / 3) -> None:
@@ -120,7 +120,7 @@ class Physics(eqx.Module):
         """The speed of the fastest wave along x relative to the gas; for Euler, that of sound."""
         stiffness = self.gamma * gas.p
         if self.magnetic:
-            bx, by, bz = gas.B
+            _, by, bz = gas.B
             transverse, b2 = by * by + bz * bz, dot(gas.B, gas.B)
             root = jnp.sqrt((b2 - stiffness) ** 2 + 4 * stiffness * transverse)
             stiffness = 0.5 * (b2 + stiffness + root)

@@ -96,13 +96,14 @@ class _Star(NamedTuple):
     B: Array
 
 
-def _behind_fast_wave(wave: _Wave, contact: Array, pressure: Array) -> _Star:
+def _behind_fast_wave(wave: _Wave, contact: Array) -> _Star:
     gas, bx, gap = wave.gas, wave.gas.B[0], wave.speed - contact
-    inverse, excess = 1 / gap, wave.swept * gap - bx * bx
-    # Where the fast wave is as slow as the Alfvén wave, the transverse parts do not jump.
-    degenerate = jnp.abs(excess) < jnp.finfo(excess.dtype).eps ** 0.5 * pressure
-    response = jnp.where(degenerate, 0, 1 / jnp.where(degenerate, pressure, excess))
-    push = (contact - gas.v[0]) * response
+    inverse, inertia, kick = 1 / gap, wave.swept * gap, contact - gas.v[0]
+    # The transverse jumps have a pole where the Alfvén wave catches up with the estimate of the
+    # fast one, which a strong field along the normal does reach. The bounds keep clear of it.
+    clearance = jnp.minimum(0.5 * (wave.swept * kick), 0.25 * inertia)
+    clearance = jnp.maximum(clearance, jnp.finfo(bx.dtype).eps ** 0.5 * inertia)
+    push = kick / jnp.maximum(inertia - bx * bx, clearance)
     v, B = gas.v[1:] - gas.B[1:] * (bx * push), gas.B[1:] * (1 + wave.swept * push)
     return _Star(inverse, jnp.sqrt(wave.swept * inverse), v, B)
 
@@ -116,7 +117,7 @@ def hlld(left: Gas, right: Gas, physics: Physics) -> Conserved:
         raise ValueError("hlld needs a magnetic field; use fs.hllc or fs.hll with fs.Euler")
     bx = left.B[0]
     wave_a, wave_b, contact, pressure = _fan(left, right, physics)
-    a, b = (_behind_fast_wave(wave, contact, pressure) for wave in (wave_a, wave_b))
+    a, b = (_behind_fast_wave(wave, contact) for wave in (wave_a, wave_b))
 
     # Between the Alfvén waves.
     sign, mean = jnp.where(bx > 0, 1, -1).astype(bx.dtype), 1 / (a.root + b.root)

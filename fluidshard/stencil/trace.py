@@ -167,7 +167,8 @@ class _Walker:
             values[variable] = self.constant(value, variable.aval.dtype)
 
         def read(v: Any) -> Any:
-            return self.constant(v.val, v.aval.dtype) if isinstance(v, Literal) else values[v]
+            aval = v.aval
+            return self.constant(v.val, aval.dtype) if isinstance(v, Literal) else values[v]
 
         for eqn in jaxpr.eqns:
             results = self.equation(eqn, [read(v) for v in eqn.invars])
@@ -195,7 +196,8 @@ class _Walker:
         if name in _MOVES:
             return _MOVES[name](args, params)
         if name in _REDUCTIONS:
-            return self.reduce(_REDUCTIONS[name], eqn.outvars[0].aval.dtype, *args, params["axes"])
+            dtype = eqn.outvars[0].aval.dtype
+            return self.reduce(_REDUCTIONS[name], dtype, args[0], params["axes"])
         rule = getattr(self, "_" + name.replace("-", "_"), self.pointwise)
         result = rule(eqn, *args)
         return self.opaque(eqn, args) if result is None else result
@@ -373,7 +375,7 @@ class _Walker:
 def _require_pointwise(body: Any, name: str) -> None:
     """Refuse the body of a loop if it rolls, since its reach would grow with every turn."""
     walker = _Walker()
-    inputs = []
+    inputs: list[np.ndarray] = []
     for aval in body.in_avals:
         field = walker.graph.insert(Node("field", aval.dtype, (), len(inputs), EVERY_AXIS, True))
         inputs.append(np.broadcast_to(walker.number([field])[0], _small(aval.shape)))

@@ -106,7 +106,7 @@ class _Row:
             pointer.add_attribute("noalias")
         blocks, profiles = kernel.stencil.blocks, len(kernel.stencil.profiles)
         self.blocks, self.profiles = rest[:blocks], rest[blocks : blocks + profiles]
-        self.output = rest[-1] if kernel.stencil.outputs else None
+        self.output: Any = rest[-1] if kernel.stencil.outputs else None
         self.values: dict[Ref, Any] = {}
         self.rows: dict[tuple[Any, ...], Any] = {}
         self.entry = b.block

@@ -8,7 +8,7 @@ of just the rows that they still need, so temporaries stay in cache.
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -91,7 +91,9 @@ class Schedule:
         """
         first: dict[tuple[int | None, int], Stream] = {}
         for p, (x, y) in self.lead.items():
-            touched = [(None, i, HERE) for i, n in enumerate(self.stencil.outputs) if n in p.body]
+            touched: list[tuple[Any, ...]] = [
+                (None, i, HERE) for i, n in enumerate(self.stencil.outputs) if n in p.body
+            ]
             nodes = ((self.stencil.nodes[n], at) for n, at in p.reads)
             touched += [(*node.payload, at) for node, at in nodes if node.op == "field"]
             for block, field, at in touched:
@@ -116,7 +118,7 @@ class Schedule:
                     depth[n] = max(depth[n], int(x * plane + y) + 1)
         # Lanes that no one needs may read a little outside a row, so both ends have a margin.
         margin = 8 * LINE * math.ceil(self.overrun / LINE)
-        size, places = margin, {}
+        size, places = margin, dict[int, tuple[Ring, int]]()
         for sweep in self.passes:
             for rows in sorted({depth[n] for n in sweep.body if n in depth}):
                 offsets, slot = {}, 0
