@@ -9,7 +9,8 @@ from fluidshard.grid import Grid
 from fluidshard.health import UnphysicalError
 from fluidshard.io.plot import plot
 from fluidshard.model import Model
-from fluidshard.parallel.shard_map import ShardMap
+from fluidshard.parallel import MPI, AutoShard, Backend, ShardMap
+from fluidshard.parallel.layout import Layout
 from fluidshard.physics.boundaries import outflow, periodic, reflecting
 from fluidshard.physics.equations import MHD, Conserved, Euler
 from fluidshard.physics.integrators import Integrator, Stage, rk2, vl2
@@ -28,12 +29,16 @@ from fluidshard.state import State
 __version__ = "0.1.0"
 __all__ = [
     "MHD",
+    "MPI",
     "PLM",
+    "AutoShard",
+    "Backend",
     "Conserved",
     "Euler",
     "Gas",
     "Grid",
     "Integrator",
+    "Layout",
     "Model",
     "ShardMap",
     "Stage",

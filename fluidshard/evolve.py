@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fluidshard import health, memory
+from fluidshard import compilation, health, memory
 from fluidshard.domain import Setup
 from fluidshard.grid import whole_number
 from fluidshard.model import Model
@@ -36,9 +36,9 @@ def evolve(model: Model, state: State, *, until: Any = None, steps: Any = None) 
         until = on_host(number(until, "until"))
     elif not _traced(steps):
         steps = whole_number(steps, "steps", 0)
+    if _traced((model, state, until, steps)):
+        return March(model, state, traced=True).in_one_loop(until, steps)
     march = March(model, state)
-    if _traced((model, march.clock, until, steps)):
-        return march.in_one_loop(until, steps)
     for _ in march.in_chunks(until, steps):
         pass
     return march.finish()
@@ -51,7 +51,7 @@ def _traced(tree: Any) -> bool:
 class March:
     """A state in the stepper's own blocks, where it can take many steps with no copying."""
 
-    def __init__(self, model: Model, state: State) -> None:
+    def __init__(self, model: Model, state: State, traced: bool = False) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"the first argument must be an fs.Model, not {type(model).__name__}")
         if not isinstance(state, State):
@@ -64,17 +64,17 @@ class March:
         numbers = Numbers(model.physics, model.cfl, state.units.speed, np.float64(0), _NEVER)
         self.numbers = on_host(numbers)
         fields = [state.fields[field.name] for field in setup.scheme.fields]
-        dt, self.work = self.stepper.begin(self.numbers, self.stepper.place, fields)
+        self.phases = self.stepper.phases
+        if not traced:
+            self.phases = compilation.on_all_processes(self.stepper)
+            fields = jax.device_put(fields, self.phases.begin.input_shardings[0][2])
+        dt, self.work = self.phases.begin(self.numbers, self.stepper.place, fields)
         self.clock = on_host(Clock(state.time, state.step, dt))
         self.chunk = max(2, _FIRST_CHUNK_UPDATES // int(np.prod(setup.domain.layout.capacity)))
 
-    def compile(self) -> None:
-        """Get the loop ready, by running it for no steps."""
-        self._advance(self._goal(None, 0))
-
     def in_one_loop(self, until: Any, steps: Any) -> State:
         goal, first = self._goal(until, steps), self.clock
-        self.clock, work = self.stepper.advance((goal, first), self.stepper.place, self.work)
+        self.clock, work = self.phases.advance((goal, first), self.stepper.place, self.work)
         if work.following is not None:
             odd = (self.clock.step - first.step) % 2 == 1
             work = work._replace(current=jnp.where(odd, work.following, work.current))
@@ -99,8 +99,8 @@ class March:
         while unfinished(self.clock, goal) and not stuck(self.clock, goal.until):
             started, last = time.perf_counter(), min(goal.last_step, self.clock.step + self.chunk)
             taken = self._advance(goal._replace(last_step=last))
+            seconds = max(backend.share(time.perf_counter() - started))
             if taken == self.chunk:
-                seconds = max(backend.share(time.perf_counter() - started))
                 self.chunk = 2 * max(1, int(taken * min(8, _CHUNK_SECONDS / seconds)) // 2)
             yield self.clock
         if stuck(self.clock, goal.until):
@@ -118,7 +118,7 @@ class March:
 
     def _advance(self, goal: Numbers) -> int:
         before = self.clock
-        clock, work = self.stepper.advance((goal, before), self.stepper.place, self.work)
+        clock, work = self.phases.advance((goal, before), self.stepper.place, self.work)
         self.clock = jax.device_get(clock)
         taken = int(self.clock.step - before.step)
         swap = taken % 2 and work.following is not None
@@ -133,7 +133,7 @@ class March:
         return self.numbers._replace(until=until)
 
     def _state(self, block: jax.Array) -> State:
-        _, fields = self.stepper.finish(None, self.stepper.place, block)
+        fields = self.phases.finish(self.stepper.place, block)
         names = [field.name for field in self.stepper.setup.scheme.fields]
         return dataclasses.replace(
             self.template,

@@ -1,13 +1,22 @@
 """Telling the user what a model will run."""
 
+import json
+import math
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from fluidshard import memory
+from fluidshard import compilation, memory
 from fluidshard.domain import Setup
 from fluidshard.grid import AXES
+from fluidshard.parallel import MPI
 from fluidshard.physics.equations import Physics
-from fluidshard.stepper import stepper
+from fluidshard.stepper import Stepper, stepper
+
+_COLLECTIVE = re.compile(
+    r" = (.*?) (collective-permute|all-reduce|all-gather|all-to-all|reduce-scatter)(?:-done)?\("
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,8 +24,9 @@ class Explanation:
     """Print it, or read its attributes. Messages and memory are those of one device."""
 
     fused: bool
-    reach: int
+    reach: int | None
     split: tuple[int, ...]
+    collectives: dict[str, list[int]]  # the bytes of each in a step, by kind
     messages_per_step: int
     bytes_per_step: int
     memory_per_device: int
@@ -31,35 +41,64 @@ class Explanation:
 
 def explain(setup: Setup, physics: Physics) -> Explanation:
     engine, scheme = stepper(setup), setup.scheme
-    grid, layout = setup.domain.grid, setup.domain.layout
-    reach = -min(engine.stencils.reach.low)
+    grid, layout, backend = setup.domain.grid, setup.domain.layout, setup.domain.backend
+    reach = None if engine.stencils.not_local else -min(engine.stencils.reach.low)
+    collectives = _collectives(engine)
     messages = [size for halo in engine.halos for size in halo.message_bytes()]
-    methods = (scheme.riemann, scheme.reconstruction, scheme.integrator)
+    messages = messages or [n for op in collectives if op != "all-reduce" for n in collectives[op]]
     sides = [
         f"{AXES[axis]} " + " | ".join(dict.fromkeys(map(_name, setup.boundaries[axis])))
         for axis in grid.axes
     ]
-    blocks = f"{_times(layout.split[: grid.ndim])} blocks of up to {_times(layout.capacity[: grid.ndim])}"
+    split, capacity = layout.split[: grid.ndim], layout.capacity[: grid.ndim]
+    blocks = (
+        f"{_times(split)} blocks of up to {_times(capacity)}" if layout.count > 1 else "one block"
+    )
     rows = {
         "equations": f"{type(physics).__name__}, gamma = {physics.gamma:.6g}, {scheme.dtype}",
         "grid": f"{_times(grid.cells)} cells; {', '.join(sides)}",
-        "methods": ", ".join(map(_name, methods)),
-        "kernel": engine.program.describe()
-        + (f", as {engine.obstacle}" if engine.obstacle else ""),
-        "reach": f"{reach} cell{'s' * (reach != 1)}",
-        "backend": f"{type(setup.domain.backend).__name__}, {blocks if layout.count > 1 else 'one block'}",
+        "methods": ", ".join(
+            map(_name, (scheme.riemann, scheme.reconstruction, scheme.integrator))
+        ),
+        "kernel": ", as ".join(filter(None, [engine.program.describe(), engine.obstacle])),
+        "reach": "the whole grid" if reach is None else f"{reach} cell{'s' * (reach != 1)}",
+        "backend": f"{type(backend).__name__}, {blocks}",
         "messages": f"{len(messages)} per step and device, {memory.size(sum(messages))} in all",
+        "collectives": ", ".join(f"{len(sizes)} {op}" for op, sizes in collectives.items()),
         "memory": f"{memory.size(memory.marching(engine))} per device",
     }
+    if gathers := [op for op in ("all-gather", "all-to-all") if op in collectives]:
+        cause = ", ".join(f"`{name}`" for name in engine.stencils.opaque) or "an operation"
+        rows["warning"] = (
+            f"{cause} in your methods causes an {gathers[0]}, which sends far more than halos; "
+            "reach neighbours only by jnp.roll with a fixed distance"
+        )
     return Explanation(
         fused=not engine.obstacle,
         reach=reach,
-        split=layout.split[: grid.ndim],
+        split=split,
+        collectives=collectives,
         messages_per_step=len(messages),
         bytes_per_step=sum(messages),
         memory_per_device=memory.marching(engine),
-        text="\n".join(f"{name:<12}{text}" for name, text in rows.items()),
+        text="\n".join(f"{name:<14}{text}" for name, text in rows.items() if text),
     )
+
+
+def _collectives(engine: Stepper) -> dict[str, list[int]]:
+    """The bytes that each collective of one step gives a device, read from the compiled loop."""
+    if engine.setup.domain.layout.count == 1:
+        return {}
+    if isinstance(engine.backend, MPI):
+        sizes = [size for halo in engine.halos for size in halo.message_bytes()]
+        return {"MPI_Isend": sizes, "MPI_Iallreduce": [16]}
+    found = defaultdict(list)
+    for shapes, op in _COLLECTIVE.findall(compilation.on_this_process(engine).advance.as_text()):
+        arrays = re.findall(r"[a-z](\d*)\[([\d,]*)\]", shapes)
+        sizes = [int(bits or 8) // 8 * math.prod(json.loads(f"[{dims}]")) for bits, dims in arrays]
+        found[op].append(sum(sizes))
+    steps = 2 if engine.program.in_place else 1  # in one turn of the loop
+    return {op: sorted(sizes)[::steps] for op, sizes in found.items()}
 
 
 def _name(method: Any) -> str:

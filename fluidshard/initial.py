@@ -1,7 +1,8 @@
 """Making a state from initial data, and refusing data that no run could start from."""
 
-import dataclasses
+import functools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,10 +17,12 @@ from fluidshard.grid import AXES, Points
 from fluidshard.physics.arrays import Array, namespace, turned, vector
 from fluidshard.physics.equations import Physics
 from fluidshard.sampling import Box, Sampler
-from fluidshard.state import State, Units, cell_mean, distribute, scaled_divergence
+from fluidshard.state import State, Units, cell_mean, cut, distribute, scaled_divergence
+from fluidshard.stencil.graph import HERE
 
 # The div B that round-off can explain, relative to the largest field over the cell's width.
 _ROUND_OFF = {False: 1e-9, True: 2e-4}  # by whether the field was given in float32
+_SLAB = 30_000  # cells
 
 
 class _Flaw(NamedTuple):
@@ -31,7 +34,7 @@ class _Flaw(NamedTuple):
 
 class _Block(NamedTuple):
     fields: list[Array]
-    peaks: Array  # the largest of -rho, rho, -p, energy, |B| and energy / p
+    peaks: Array  # those of `_conserved`, then the largest |B|
     flaws: list[_Flaw]
 
 
@@ -52,7 +55,7 @@ def initial_state(setup: Setup, physics: Physics, initial: Callable[[Points], Ga
 
     rows = [row for _, each in reports for row in each]
     xp = namespace(*(peaks for peaks, _ in rows))
-    thinnest, densest, coldest, hottest, strongest, coolness = xp.stack([p for p, _ in rows]).max(0)
+    thinnest, densest, coldest, hottest, coolness, strongest = xp.stack([p for p, _ in rows]).max(0)
     root_density = _middle_root(-thinnest, densest)
     units = Units(root_density, _middle_root(-coldest, hottest) / root_density)
     for size, message in (flaw for _, flaws in rows for flaw in flaws):
@@ -88,15 +91,43 @@ def _block(setup: Setup, physics: Physics, sampler: Sampler, box: Box) -> _Block
         )
     faces, flaws, strongest = list(gas.faces or ()), [], 0.0
     if physics.magnetic:
-        strongest = xp.stack([abs(b).max() for b in faces]).max()
+        strongest = xp.stack([xp.maximum(b.max(), -b.min()) for b in faces]).max()
         flaws = list(_settle_faces(setup, faces, wrapped, box))
-        centred = (cell_mean(b, a) if a in grid.axes else b for a, b in enumerate(faces))
-        gas = dataclasses.replace(gas, B=vector(*centred), faces=None)
+    if xp is np:
+        # Slabs stay in cache, and need no temporaries of the block's size.
+        shape = [len(r) for r in box]
+        fields = [np.empty(shape) for field in physics.fields if not field.on_faces]
+        step, extremes = max(1, _SLAB * shape[0] // fields[0].size), []
+        for rows in (range(shape[0])[i : i + step] for i in range(0, shape[0], step)):
+            slab = (rows, *map(range, shape[1:]))
+            part = jax.tree.map(
+                functools.partial(cut, box=slab, extra=HERE), replace(gas, faces=None)
+            )
+            sides = [
+                cut(b, slab, f.extra(grid.axes))
+                for b, f in zip(faces, physics.fields[5:], strict=True)
+            ]
+            values, peaks = _conserved(physics, part, sides, grid.axes)
+            extremes.append(peaks)
+            for field, value in zip(fields, values, strict=False):
+                field[rows.start : rows.stop] = value
+        peaks = np.max(extremes, 0)
+    else:
+        fields, peaks = _conserved(physics, gas, faces, grid.axes)
+    return _Block(fields + faces, xp.append(peaks, strongest), flaws)
+
+
+def _conserved(
+    physics: Physics, gas: Gas, faces: list[Array], axes: tuple[int, ...]
+) -> tuple[list[Array], Array]:
+    """The fields at cell centres, and the largest of -rho, rho, -p, energy and energy over heat."""
+    centred = [cell_mean(b, axis) if axis in axes else b for axis, b in enumerate(faces)]
+    gas = replace(gas, v=vector(*gas.v), B=vector(*centred) if faces else None)
     # In the frame of z, x and y are the components that are summed alike.
-    u = turned(physics.conserved(turned(dataclasses.replace(gas, v=vector(*gas.v)), 2)), -2)
-    peaks = [-gas.rho.min(), gas.rho.max(), -gas.p.min(), u.energy.max(), strongest]
-    peaks.append((u.energy / gas.p).max() * (physics.gamma - 1))
-    return _Block(physics.to_fields(dataclasses.replace(u, B=faces)), xp.stack(peaks), flaws)
+    u = turned(physics.conserved(turned(gas, 2)), -2)
+    coolness = (u.energy / gas.p).max() * (physics.gamma - 1)
+    peaks = vector(-gas.rho.min(), gas.rho.max(), -gas.p.min(), u.energy.max(), coolness)
+    return physics.to_fields(replace(u, B=())), peaks
 
 
 def _settle_faces(

@@ -15,11 +15,10 @@ _XLA_BLOCKS = 16  # that XLA's temporaries come to
 
 def marching(stepper: Stepper) -> int:
     """Peak bytes for one block during `evolve`: its input, and the blocks that it works in."""
-    scheme = stepper.setup.scheme
-    working = (3 if stepper.program.in_place else _XLA_BLOCKS) * math.prod(
-        stepper.program.frame.size
-    )
-    cells = working + math.prod(stepper.layout.capacity)
+    scheme, layout = stepper.setup.scheme, stepper.setup.domain.layout
+    stepped = math.prod(stepper.program.frame.size) * stepper.layout.count // layout.count
+    working = (3 if stepper.program.in_place else _XLA_BLOCKS) * stepped
+    cells = working + math.prod(layout.capacity)
     return cells * len(scheme.fields) * np.dtype(scheme.dtype).itemsize
 
 

@@ -12,8 +12,7 @@ from fluidshard.explain import Explanation, explain
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid, Points
 from fluidshard.initial import initial_state
-from fluidshard.parallel.backend import Backend
-from fluidshard.parallel.shard_map import ShardMap
+from fluidshard.parallel import Backend, default
 from fluidshard.physics.boundaries import Boundary, periodic
 from fluidshard.physics.equations import Physics
 from fluidshard.physics.integrators import Integrator, vl2
@@ -35,7 +34,8 @@ class Model(eqx.Module):
             most 1, 1/2 and 1/3 in one, two and three dimensions.
         boundaries: One rule for all sides, or `{"x": rule, "y": (lower, upper)}`. Axes that are
             not named are periodic.
-        parallel: The backend that spreads the grid over devices.
+        parallel: The backend that spreads the grid over devices; by default `MPI()` under a
+            launcher with several ranks, and otherwise `ShardMap()`.
         kernel: "auto" fuses the step where it can, "fused" insists, and "xla" never does.
         dtype: "float64" or "float32". Time and coordinates are float64 either way.
     """
@@ -79,7 +79,7 @@ class Model(eqx.Module):
         self.integrator = options.choice("integrator", integrator, Integrator)
         self.cfl = options.courant_number(cfl, grid)
         self.boundaries = options.sides(boundaries, grid)
-        self.parallel = parallel or ShardMap()
+        self.parallel = parallel or default()
         self.kernel = options.choice("kernel", kernel, str)
         self.dtype = options.precision(dtype)
         options.check_solver(self.riemann, jax.tree.structure(physics))

@@ -33,6 +33,7 @@ class Sampler:
             )
         self.initial, self.magnetic, self.single = initial, magnetic, False
         self.grid, self.periodic = domain.grid, domain.layout.periodic
+        self.divided = domain.layout.count > 1
 
     def sample(self, box: Box) -> tuple[Gas, dict[int, Array]]:
         """The gas, and the field on each periodic upper side that `box` touches.
@@ -46,6 +47,8 @@ class Sampler:
                 return cut(self._array(values, name, self.grid.shape), box, (0, 0, 0))
         else:
             gas = self._call([2 * np.array(r) + 1 for r in box])
+            if self.divided:
+                self._require_pointwise(gas, box)
 
             def take(values: Any, name: str) -> Array:
                 return self._array(values, name, [len(r) for r in box])
@@ -149,6 +152,24 @@ class Sampler:
                 raise ValueError(
                     "B is not the mean of faces; set the one that you do not mean to None"
                 )
+
+    def _require_pointwise(self, gas: Gas, box: Box) -> None:
+        """Refuse a function whose values change with the set of points that it is given."""
+        for pick in (lambda n: slice(0, n, 2), lambda n: slice(0, n // 3 + 1)):
+            index = tuple(pick(len(r)) for r in box)
+            again = self._call([2 * np.array(r[i]) + 1 for r, i in zip(box, index, strict=True)])
+            for all_, some in zip(*map(jax.tree.leaves, (gas, again)), strict=True):
+                if any(isinstance(values, jax.core.Tracer) for values in (all_, some)):
+                    continue
+                wanted = np.asarray(all_, float)
+                wanted = wanted[..., *index[: min(wanted.ndim, self.grid.ndim)]]
+                scale = 1e-6 * np.nanmax(abs(wanted), initial=0)
+                if wanted.shape != np.shape(some) or not np.allclose(some, wanted, 0, scale, True):
+                    raise ValueError(
+                        "the initial function is called block by block, so each value must depend "
+                        "only on its own point, but this one's do not. Replace sums and means by "
+                        "formulas and random numbers by at.noise(seed), or pass whole arrays"
+                    )
 
     def _call(self, half_cells: Sequence[np.ndarray]) -> Gas:
         assert callable(self.initial)

@@ -14,7 +14,7 @@ from fluidshard.physics.reconstruction import Reconstruction
 from fluidshard.physics.riemann import RiemannSolver
 from fluidshard.stencil.graph import Stencil
 from fluidshard.stencil.passes import Box, hull, reach
-from fluidshard.stencil.trace import trace
+from fluidshard.stencil.trace import NotLocalError, trace
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Stencils:
 
     all: tuple[Stencil, ...]
     halos: tuple[tuple[Box, ...], ...]  # for each stage and field, the cells that are read
+    not_local: NotLocalError | None = None  # why the reach is unknown, if it is
 
     @property
     def reach(self) -> Box:
@@ -71,18 +72,25 @@ def stencils(scheme: Scheme) -> Stencils:
             return outputs, []
         return outputs, [update.crossing_rate(u, physics, inverse_width)]
 
-    traced = tuple(
-        trace(
-            functools.partial(function, number),
-            blocks=[count] * (2 if 0 < number < len(stages) else 1),
-            axes=scheme.axes,
-            dtype=scheme.dtype,
-            profiles=scheme.axes,
-            scalars=1 + scheme.physics.num_leaves,
-            extras=[field.extra(scheme.axes) for field in scheme.fields if number < len(stages)],
+    functions = [functools.partial(function, number) for number in range(len(stages) + 1)]
+    try:
+        traced = tuple(
+            trace(
+                functions[number],
+                blocks=[count] * (2 if 0 < number < len(stages) else 1),
+                axes=scheme.axes,
+                dtype=scheme.dtype,
+                profiles=scheme.axes,
+                scalars=1 + scheme.physics.num_leaves,
+                extras=[
+                    field.extra(scheme.axes) for field in scheme.fields if number < len(stages)
+                ],
+            )
+            for number in range(len(stages) + 1)
         )
-        for number in range(len(stages) + 1)
-    )
+    except NotLocalError as error:
+        whole = (Stencil.untraced(f, error.primitive, scheme.axes, scheme.dtype) for f in functions)
+        return Stencils(tuple(whole), ((Box(),) * count,) * len(stages), error)
     halos = tuple(
         tuple(hull([Box(), read.get((0, i), Box())]) for i in range(count))
         for read in map(reach, traced[:-1])

@@ -53,70 +53,100 @@ def unfinished(clock: Clock, numbers: Numbers) -> Any:
     return (clock.time < numbers.until) & (clock.step < numbers.last_step)
 
 
+class Phases(NamedTuple):
+    """The functions of a march, each under `jit` or compiled."""
+
+    begin: Any  # (numbers, place, fields) -> (the longest first step, work)
+    advance: Any  # ((numbers, clock), place, work) -> (clock, work), and takes the work over
+    finish: Any  # (place, block) -> fields
+
+
 class Stepper:
-    """`begin` puts fields into blocks, `advance` steps them, and `finish` takes them out."""
+    """Puts fields into blocks, steps them, and takes them out again."""
 
     def __init__(self, setup: Setup, threads: int) -> None:
-        self.setup, self.stencils = setup, stencils(setup.scheme)
-        self.backend, self.layout = setup.domain.backend, setup.domain.layout
-        grid = setup.domain.grid
+        self.setup, self.threads, self.stencils = setup, threads, stencils(setup.scheme)
+        grid, self.backend, stored = setup.domain.grid, setup.domain.backend, setup.domain.layout
+        self.layout = self.backend.stepping(stored)
         self.narrowest = min(grid.spacing[axis] for axis in grid.axes)
-        self.platform = next(iter(self.backend.devices(self.layout).values())).platform
+        self.device = next(iter(self.backend.devices(stored).values()))
         self.obstacle = self._obstacle_to_fusing()
         if self.obstacle and setup.kernel == "fused":
             raise ValueError(f'kernel="fused" cannot be used: {self.obstacle}; use kernel="auto"')
-        self.program = self._program(threads)
+        self.program = self._program()
         self.halos = [Halo(setup, self.program, self.layout, b) for b in self.stencils.halos]
-        self.begin = self._lift(self._begin)
-        self.advance = self._lift(self._advance, donate=True)
-        self.finish = self._lift(self._finish)
+        extras = [setup.domain.extra(field) for field in setup.scheme.fields]
+
+        def on_blocks(method: Callable[..., Any], common: Any, place: Place, own: Any) -> Any:
+            return self.backend.map(stored, lambda c, o: method(c, *o))(common, (place, own))
+
+        def begin(numbers: Numbers, place: Place, fields: list[jax.Array]) -> Any:
+            fields = [self.backend.to_stepping(stored, field) for field in fields]
+            return on_blocks(self._begin, numbers, place, fields)
+
+        def advance(common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
+            return on_blocks(self._advance, common, place, work)
+
+        def finish(place: Place, block: jax.Array) -> list[jax.Array]:
+            pairs = zip(on_blocks(self._finish, None, place, block)[1], extras, strict=True)
+            return [self.backend.from_stepping(stored, field, extra) for field, extra in pairs]
+
+        self.phases = Phases(jax.jit(begin), jax.jit(advance, donate_argnums=2), jax.jit(finish))
+        self.compiled: Phases | None = None  # by the module `compilation`
 
     def _obstacle_to_fusing(self) -> str | None:
+        layout, platform = self.layout, self.device.platform
+        if error := self.stencils.not_local:
+            if not all(layout.periodic) or layout.capacity != layout.cells:
+                raise ValueError(
+                    f"{error}. Such a method runs only on a periodic grid, on one device or on "
+                    "fs.AutoShard() with cells that divide evenly"
+                )
+            return f"`{error.primitive}` may read any cell"
         if self.setup.kernel == "xla":
             return 'kernel="xla" was asked for'
+        if not self.backend.fusable:
+            return f"{type(self.backend).__name__} leaves the rolls to XLA"
         if self.stencils.opaque:
             return f"only XLA can run {', '.join(self.stencils.opaque)}"
-        return None if self.platform == "cpu" else f"there is no fused kernel for a {self.platform}"
+        return None if platform == "cpu" else f"there is no fused kernel for a {platform}"
 
-    def _program(self, threads: int) -> Program:
+    def _program(self) -> Program:
         layout, reach = self.layout, self.stencils.reach
         if not self.obstacle:
-            return CpuProgram(self.stencils.all, layout.capacity, reach, threads)
-        # Along a whole periodic axis the rolls are right as they are.
-        size = [
-            n if layout.periodic[a] and layout.split[a] == 1 else n + reach.high[a] - reach.low[a]
-            for a, n in enumerate(layout.capacity)
-        ]
-        return XlaProgram(self.stencils.all, size, reach, self.platform)
+            return CpuProgram(self.stencils.all, layout.capacity, reach, self.threads)
+        size = []
+        for axis, n in enumerate(layout.capacity):
+            # Along a whole periodic axis the rolls are right as they are.
+            whole = layout.periodic[axis] and n == layout.cells[axis]
+            halo = 0 if whole else reach.high[axis] - reach.low[axis]
+            if layout.full[axis] and layout.cells[axis] + halo > n:
+                raise ValueError(
+                    f"this backend has no room for halos of {halo} cells; use fs.ShardMap()"
+                )
+            size.append(n if layout.full[axis] else n + halo)
+        return XlaProgram(self.stencils.all, size, reach, self.device.platform)
 
     @functools.cached_property
     def place(self) -> Place:
-        grid, dtype = self.setup.domain.grid, self.setup.scheme.dtype
+        domain, layout = self.setup.domain, self.layout
         profiles = [
-            np.full(len(self.program.positions(axis)), self.narrowest / grid.spacing[axis], dtype)
-            for axis in grid.axes
+            np.full(len(self.program.positions(axis)), self.narrowest / domain.grid.spacing[axis])
+            for axis in domain.grid.axes
         ]
-        places = [
-            (
-                np.array([len(r) for r in self.layout.box(b)], np.int32),
-                touched_sides(self.layout, b),
-            )
-            for b in self.setup.domain.blocks
-        ]
+
+        def of(block: int) -> Place:
+            extent = np.array([len(cells) for cells in layout.box(block)], np.int32)
+            typed = [profile.astype(self.setup.scheme.dtype) for profile in profiles]
+            return Place(extent, touched_sides(layout, block), typed)
+
+        if layout.count == 1:
+            return of(0)
         with jax.ensure_compile_time_eval():
             place: Place = jax.tree.map(
-                lambda *pieces: self.backend.assemble(self.layout, pieces),
-                *(Place(extent, sides, profiles) for extent, sides in places),
+                lambda *pieces: self.backend.assemble(layout, pieces), *map(of, domain.blocks)
             )
         return place
-
-    def _lift(self, method: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
-        """Compile `method(common, place, own) -> (common, own)` for all the blocks."""
-        mapped = self.backend.map(self.layout, lambda common, own: method(common, *own))
-        return jax.jit(
-            lambda common, place, own: mapped(common, (place, own)),
-            donate_argnums=(2,) if donate else (),
-        )
 
     def _begin(self, numbers: Numbers, place: Place, fields: list[jax.Array]) -> tuple[Any, Work]:
         current = self.program.pack(fields)
@@ -141,8 +171,11 @@ class Stepper:
             # goal is reached already, it is taken on no cells.
             back = Work(new, old, between)
             wanted = running((clock, back))
+            # XLA orders calls by their data alone. This adds 0, and keeps every rank's messages
+            # behind the reduction that gave `dt`.
+            after = place._replace(extent=place.extent + (clock.dt < 0))
             later, (new, old, between) = self._step(
-                numbers, place, place.extent * wanted, clock, back
+                numbers, after, place.extent * wanted, clock, back
             )
             clock = jax.tree.map(functools.partial(jnp.where, wanted), later, clock)
             return clock, Work(old, new, between)
@@ -169,15 +202,19 @@ class Stepper:
         return Clock(time, clock.step + 1, self._longest_step(numbers, rate)), Work(*blocks)
 
     def _finish(self, _: None, place: Place, block: jax.Array) -> tuple[None, list[jax.Array]]:
-        domain, fields = self.setup.domain, self.setup.scheme.fields
-        pieces = self.program.unpack(block, [domain.stored_shape(field) for field in fields])
-        for axis in (a for a in range(3) if len(set(np.diff(self.layout.cuts[a]))) > 1):
-            # A short block's spare room is zeroed, so that a state holds nothing undefined.
-            for i, (field, piece) in enumerate(zip(fields, pieces, strict=True)):
+        layout, pieces = self.layout, []
+        for number, field in enumerate(self.setup.scheme.fields):
+            extra = self.setup.domain.extra(field)
+            shape = [
+                n + e * (not full)
+                for n, e, full in zip(layout.capacity, extra, layout.full, strict=True)
+            ]
+            piece = self.program.unpack(block, number, shape)
+            for axis in (a for a in range(3) if min(np.diff(layout.cuts[a])) < layout.capacity[a]):
+                # A short block's spare room is zeroed, so that a state holds nothing undefined.
                 index = lax.broadcasted_iota(np.int32, piece.shape, axis)
-                pieces[i] = jnp.where(
-                    index < place.extent[axis] + domain.extra(field)[axis], piece, 0
-                )
+                piece = jnp.where(index < place.extent[axis] + extra[axis], piece, 0)
+            pieces.append(piece)
         return None, pieces
 
     def _scalars(self, numbers: Numbers, courant: Any) -> jax.Array:
@@ -186,7 +223,7 @@ class Stepper:
         )
 
     def _longest_step(self, numbers: Numbers, rate: jax.Array) -> jax.Array:
-        fastest = self.backend.maximum(self.layout, rate[0].astype(float))
+        fastest = self.backend.maximum(self.setup.domain.layout, rate[0].astype(float))
         step: jax.Array = numbers.cfl * self.narrowest / (fastest * numbers.speed_unit)
         return step
 

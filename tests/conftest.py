@@ -1,6 +1,14 @@
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FLUIDSHARD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -191,7 +191,8 @@ def test_ctrl_c_stops_a_long_run():
     script = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "import fluidshard as fs; p = fs.problems.kelvin_helmholtz(64); m = p.model()\n"
-        "s = fs.evolve(m, m.state(p.initial), steps=1); print(flush=True); fs.evolve(m, s, until=1e9)"
+        "s = fs.evolve(m, m.state(p.initial), steps=1); print(flush=True)\n"
+        "fs.evolve(m, s, until=1e9)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script],

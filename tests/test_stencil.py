@@ -67,7 +67,7 @@ def check(function, shape, make, dtype=np.float64, spare=(0, 0, 0), tolerance=0.
         wide = [p[program.positions(a) % len(p)] for a, p in zip(axes, profiles, strict=True)]
         extent = jnp.array(shape, np.int32)
         out, maxima = program.apply(0, [packed], wide, scalars, extent, program.spare(packed))
-        return program.unpack(out, [shape] * len(stencil.outputs)), maxima
+        return [program.unpack(out, i, shape) for i in range(len(out))], maxima
 
     outputs, maxima = run(block)
     shaped = [

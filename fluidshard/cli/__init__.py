@@ -2,10 +2,12 @@
 
 import typer
 
+from fluidshard.cli.doctor import doctor
 from fluidshard.cli.run import run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run)
+app.command()(doctor)
 
 
 @app.callback()

@@ -9,12 +9,16 @@ from rich.console import Console
 from rich.table import Table
 
 from fluidshard.health import UnphysicalError
+from fluidshard.parallel import failure, launcher
 
 FAILED, REFUSED = 1, 2
 
 
 def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    """Only the first rank speaks."""
+    return Console(
+        stderr=stderr, quiet=launcher.detect().rank > 0, markup=False, highlight=False, emoji=False
+    )
 
 
 @contextmanager
@@ -22,9 +26,13 @@ def plain_errors() -> Iterator[None]:
     """Turn what the user can put right into a line of text and an exit status."""
     try:
         yield
-    except (ValueError, MemoryError, OSError, UnphysicalError) as error:
+    except (ValueError, MemoryError, OSError, ImportError, UnphysicalError) as error:
+        status = FAILED if isinstance(error, UnphysicalError) else REFUSED
+        if launcher.detect().size > 1:
+            failure.let_rank_0_speak_first()
+            failure.abort(f"error: {error}", status)
         console(stderr=True).print(f"error: {error}", style="red", soft_wrap=True)
-        raise typer.Exit(FAILED if isinstance(error, UnphysicalError) else REFUSED) from None
+        raise typer.Exit(status) from None
 
 
 def cell_counts(text: str | None) -> int | tuple[int, ...] | None:

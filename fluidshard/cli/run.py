@@ -10,7 +10,7 @@ import numpy as np
 from rich.progress import Progress
 from typer import Argument, Option
 
-from fluidshard import options
+from fluidshard import options, parallel
 from fluidshard.cli.common import cell_counts, console, plain_errors, print_rows
 from fluidshard.evolve import March
 from fluidshard.io.plot import plot
@@ -36,6 +36,7 @@ def run(
     cfl: Annotated[float, Option(help="The Courant number.")] = 0.3,
     dtype: Annotated[str, Option("--dtype", "--precision", help="float64 or float32.")] = "float64",
     kernel: Annotated[str, _one_of("kernel")] = "auto",
+    backend: Annotated[str | None, Option(help="mpi, shardmap or autoshard.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="The picture's file.")] = None,
 ) -> None:
     """Run a standard problem, then draw it and sum it up."""
@@ -54,13 +55,13 @@ def run(
             cfl=cfl,
             dtype=dtype,
             kernel=kernel,
+            parallel=parallel.named(backend),
         )
         first = model.state(setup.initial)
         with Progress(console=console(stderr=True), transient=True) as progress:
             bar = progress.add_task("compiling", total=None)
             started = time.perf_counter()
             march = March(model, first)
-            march.compile()
             ready = time.perf_counter()
             for clock in march.in_chunks(until=np.float64(end)):
                 progress.update(bar, description=name, total=end, completed=float(clock.time))
@@ -72,7 +73,7 @@ def run(
         {
             "steps": f"{int(state.step)}, to time {float(state.time):.6g}",
             "compile": f"{ready - started:.2f} s",
-            "speed": f"{rate / 1e6:.3g} million cell updates per second, for {seconds:.2f} s",
+            "speed": f"{rate / 1e6:.3g} million cell updates per second ({seconds:.2g} s)",
             **_accuracy(setup, first, state),
             "picture": str(picture),
         }
@@ -133,7 +134,7 @@ def _accuracy(problem: Problem, first: State, last: State) -> dict[str, str]:
     momentum = max(value for name, value in change.items() if name.startswith("momentum"))
     text = f"mass {change['mass']:.1e}, momentum {momentum:.1e}, energy {change['energy']:.1e}"
     closed = all(last.domain.layout.periodic)
-    rows = {"conservation": f"{text}" + (", with what crossed the sides" if not closed else "")}
+    rows = {"conservation": f"{text}" + (" (the sides take part)" if not closed else "")}
     if last.physics.magnetic:
         rows["div B"] = f"{last.div_B():.1e} of |B| / dx"
     if problem.exact:

@@ -1,1 +1,28 @@
 """Spreading blocks of a grid over devices and processes."""
+
+import jax
+
+from fluidshard.parallel import launcher
+from fluidshard.parallel.auto_shard import AutoShard
+from fluidshard.parallel.backend import Backend
+from fluidshard.parallel.mpi import MPI
+from fluidshard.parallel.shard_map import ShardMap
+
+BACKENDS = {"mpi": MPI, "shardmap": ShardMap, "autoshard": AutoShard}
+_defaults: list[Backend] = []
+
+
+def default() -> Backend:
+    """`MPI` under a launcher with several ranks, else `ShardMap` on all devices."""
+    if not _defaults:
+        several = launcher.detect().size > 1 and not jax.distributed.is_initialized()
+        _defaults.append(MPI() if several else ShardMap())
+    return _defaults[0]
+
+
+def named(name: str | None) -> Backend:
+    key = "".join(filter(str.isalnum, (name or "").lower()))
+    if name is not None and key not in BACKENDS:
+        raise ValueError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
+    backend: Backend = default() if name is None else BACKENDS[key]()
+    return backend

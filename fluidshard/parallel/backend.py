@@ -15,9 +15,28 @@ class Backend(ABC):
     """Holds blocks, runs a function on each, and lets that function talk to its neighbours.
 
     A *distributed array* holds one equally shaped piece for each block, joined along the first
-    axis. Backends must be hashable, and equal when they behave alike: they are keys of the cache
-    of compiled steps.
+    axis.
     """
+
+    process = 0  # this one's number; number 0 does the talking
+    processes = 1
+    fusable = True
+
+    def identity(self) -> tuple[Any, ...]:
+        """Backends of one class with equal identities share compiled steps, and states."""
+        return (id(self),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Backend) and (type(self), self.identity()) == (
+            type(other),
+            other.identity(),
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.identity())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
 
     @abstractmethod
     def layout(self, cells: Sequence[int], periodic: Sequence[bool]) -> Layout:
@@ -58,3 +77,17 @@ class Backend(ABC):
     @abstractmethod
     def share(self, value: Any) -> list[Any]:
         """Outside `jit`: every process's `value`, which may be anything that pickles."""
+
+    # A backend that steps other blocks than those it stores overrides these three.
+
+    def stepping(self, layout: Layout) -> Layout:
+        """The blocks that a mapped function sees."""
+        return layout
+
+    def to_stepping(self, layout: Layout, array: jax.Array) -> jax.Array:
+        """A stored field, as `map` is to be given it."""
+        return array
+
+    def from_stepping(self, layout: Layout, array: jax.Array, extra: Sequence[int]) -> jax.Array:
+        """The inverse, for a field with `extra` values past its last cell."""
+        return array

@@ -21,6 +21,7 @@ class Layout:
     cuts: tuple[tuple[int, ...], ...]  # per axis: 0, the first cell of each later block, the total
     periodic: tuple[bool, ...]
     capacity: tuple[int, ...]
+    full: tuple[bool, ...] = (False,) * 3  # axes whose capacity has to hold the halo as well
 
     @classmethod
     def balanced(
@@ -51,14 +52,6 @@ class Layout:
         """The cells of a block along each axis."""
         pairs = zip(self.cuts, self.position(block), strict=True)
         return tuple(range(cuts[i], cuts[i + 1]) for cuts, i in pairs)
-
-    def neighbour(self, block: int, axis: int, direction: int) -> int | None:
-        """The next block up (+1) or down (-1) an axis, or None at a side of the box."""
-        position = list(self.position(block))
-        position[axis] += direction
-        if not self.periodic[axis] and not 0 <= position[axis] < self.split[axis]:
-            return None
-        return int(np.ravel_multi_index(position, self.split, mode="wrap"))
 
     def trim(self, block: int, piece: Any, extra: Sequence[int]) -> Any:
         """A block's own part of its stored array, which has `extra` values past the last cell."""
@@ -100,6 +93,32 @@ def choose_split(cells: Sequence[int], periodic: Sequence[bool], count: int) -> 
         _factorisations(count),
         key=lambda s: (-min(thinnest(cells, s), COMFORTABLE), traffic(s), s[::-1]),
     )
+
+
+def split_for(
+    cells: Sequence[int], periodic: Sequence[bool], count: int, given: Sequence[int] | None
+) -> tuple[int, ...]:
+    """The user's split into `count` blocks, checked, or else the best one."""
+    if given is None:
+        split = choose_split(cells, periodic, count)
+    else:
+        split = (*map(int, given), 1, 1, 1)[:3]
+        if (
+            len(given) > 3
+            or min(split) < 1
+            or math.prod(split) != count
+            or math.prod(given) != count
+        ):
+            raise ValueError(
+                f"split={tuple(given)} must be up to three whole numbers whose product is {count}, "
+                "the number of devices or ranks"
+            )
+    if thinnest(cells, split) < 1:
+        raise ValueError(
+            f"{tuple(cells)} cells cannot be cut into {split} blocks; use fewer devices or ranks, "
+            "another split, or more cells"
+        )
+    return split
 
 
 def _factorisations(count: int) -> Iterator[tuple[int, ...]]:

@@ -11,7 +11,12 @@ def cores() -> int:
         if not setting.isdigit() or int(setting) < 1:
             raise ValueError(f"OMP_NUM_THREADS must be a positive whole number, not {setting!r}")
         return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(affinity()) or os.cpu_count() or 1
+
+
+def affinity() -> tuple[int, ...]:
+    """The cores that this process may run on; none where the system has no such notion."""
+    return tuple(sorted(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else ()
 
 
 def host_memory(blocks_on_host: int, blocks_here: int) -> int:

@@ -57,6 +57,12 @@ class Stencil:
     profiles: tuple[int, ...]  # the axis of each
     dtype: np.dtype
 
+    @classmethod
+    def untraced(cls, function: Any, name: str, profiles: Sequence[int], dtype: Any) -> "Stencil":
+        """A function that has no graph, because of the operation `name`. XLA can still call it."""
+        node = Node("opaque", np.dtype(dtype), payload=name)
+        return cls(function, (node,), (), (), (), 0, tuple(profiles), node.dtype)
+
     @property
     def opaque(self) -> list[str]:
         """The operations that only XLA can run."""

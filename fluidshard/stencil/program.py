@@ -56,8 +56,8 @@ class Program(Protocol):
     def pack(self, fields: Sequence[jax.Array]) -> jax.Array:
         """A block that holds `fields`, each `[x, y, z]`, from cell 0 onwards."""
 
-    def unpack(self, block: jax.Array, shapes: Sequence[Sequence[int]]) -> list[jax.Array]:
-        """The inverse of `pack`, for fields of these shapes."""
+    def unpack(self, block: jax.Array, field: int, shape: Sequence[int]) -> jax.Array:
+        """One field of a block, from cell 0 onwards."""
 
     def spare(self, block: jax.Array) -> jax.Array:
         """Another block like this one, with undefined contents."""

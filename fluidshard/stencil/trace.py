@@ -46,6 +46,7 @@ class NotLocalError(ValueError):
     """A function reads other cells by some means other than a static `jnp.roll`."""
 
     def __init__(self, primitive: str) -> None:
+        self.primitive = primitive
         super().__init__(
             f"`{primitive}` may read cells anywhere on the grid, so it would give another answer "
             "on each block; use pointwise operations, and `jnp.roll` by a fixed distance"

@@ -42,12 +42,9 @@ class XlaProgram:
 
         return jnp.stack([fit(field) for field in fields])
 
-    def unpack(self, block: jax.Array, shapes: Sequence[Sequence[int]]) -> list[jax.Array]:
-        def fit(field: jax.Array, shape: Sequence[int]) -> jax.Array:
-            field = field[tuple(map(slice, shape))]
-            return jnp.pad(field, [(0, n) for n in np.subtract(shape, field.shape)], "wrap")
-
-        return [fit(field, shape) for field, shape in zip(block, shapes, strict=True)]
+    def unpack(self, block: jax.Array, field: int, shape: Sequence[int]) -> jax.Array:
+        values = block[field, *map(slice, shape)]
+        return jnp.pad(values, [(0, n) for n in np.subtract(shape, values.shape)], "wrap")
 
     def spare(self, block: jax.Array) -> jax.Array:
         return jnp.zeros_like(block)

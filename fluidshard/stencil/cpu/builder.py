@@ -1,6 +1,8 @@
 """Conveniences for writing LLVM code, and turning it into machine code for this processor."""
 
 import functools
+import hashlib
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +10,9 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from fluidshard import cache
+
+_log = logging.getLogger(__name__)
 POINTER, INDEX, INT, BYTE, VOID = ir.PointerType(), *map(ir.IntType, (64, 32, 8)), ir.VoidType()
 
 
@@ -90,9 +95,17 @@ def _machine() -> Any:
     return llvm.Target.from_default_triple().create_target_machine(cpu, features, opt=2, jit=True)
 
 
+def fingerprint(source: str) -> str:
+    """A name for what a module compiles to here."""
+    return hashlib.sha256(repr((source, host(), llvm.llvm_version_info)).encode()).hexdigest()[:32]
+
+
 def load(source: str, entry: str) -> int:
-    """Compile a module, and return the address of one of its functions."""
-    code = _machine().emit_object(llvm.parse_assembly(source))
+    """Compile a module unless that has been done, and return the address of a function in it."""
+    key = fingerprint(source)
+    if (code := cache.read(key)) is None:
+        _log.info("compiling kernel %s", key)
+        cache.write(key, code := _machine().emit_object(llvm.parse_assembly(source)))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()

@@ -1,14 +1,13 @@
 """Registers machine code with XLA, as a handler of its foreign function interface."""
 
 import ctypes
-import hashlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from llvmlite import ir
 
-from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, Builder, host, load
+from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, Builder, fingerprint, load
 from fluidshard.stencil.cpu.threads import share_out
 
 # Byte offsets into the structures of xla/ffi/api/c_api.h. The handler declares the version that
@@ -45,7 +44,7 @@ def build(
     _emit_handler(module, b.function, tasks, min(tasks, threads))
 
     source = str(module)
-    name = "fluidshard_" + hashlib.sha256(repr((source, host())).encode()).hexdigest()[:32]
+    name = f"fluidshard_{fingerprint(source)}"
     if name not in _registered:
         handler = ctypes.cast(load(source, "handler"), ctypes.CFUNCTYPE(None))
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")

@@ -78,12 +78,9 @@ class CpuProgram:
             block = lax.dynamic_update_slice(block, field.transpose(order)[None], corner)
         return block
 
-    def unpack(self, block: jax.Array, shapes: Sequence[Sequence[int]]) -> list[jax.Array]:
-        whole = block.transpose(0, *map(self.frame.dimension, range(3)))
-        return [
-            whole[i, *(slice(o, o + n) for o, n in zip(self.frame.origin, shape, strict=True))]
-            for i, shape in enumerate(shapes)
-        ]
+    def unpack(self, block: jax.Array, field: int, shape: Sequence[int]) -> jax.Array:
+        values = block[field].transpose(np.argsort(self.frame.order))
+        return values[*(slice(o, o + n) for o, n in zip(self.frame.origin, shape, strict=True))]
 
     def spare(self, block: jax.Array) -> jax.Array:
         return memory.empty(block.shape, block)

@@ -1,0 +1,103 @@
+"""Talking to the other ranks of an MPI communicator. Importing this starts MPI."""
+
+import atexit
+import ctypes
+import functools
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+from fluidshard.parallel import failure, launcher
+from fluidshard.parallel.layout import Layout
+
+try:
+    from mpi4py import MPI
+    from mpi4py.util.pkl5 import Intracomm  # whose messages may exceed 2 GiB
+except (ImportError, RuntimeError) as error:
+    raise ImportError(
+        "mpi4py found no MPI library; load your cluster's MPI module, or `pip install mpich`"
+    ) from error
+
+_KEY = MPI.Comm.Create_keyval()
+_groups: list["Group"] = []
+
+
+class Group:
+    """A private copy of a communicator, so that the user's messages never meet ours."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm, self.rank, self.size = comm.Dup(), comm.rank, comm.size
+        self._cartesian: dict[tuple[Any, ...], Any] = {}
+
+    def maximum(self, value: float) -> float:
+        """The largest value on any rank. This is also where a rank that has left is noticed."""
+        pair = np.array([value, -1.0])
+        self.comm.Iallreduce(MPI.IN_PLACE, pair, MPI.MAX).Wait()
+        if pair[1] >= 0:
+            failure.deserted(int(pair[1]))
+        return float(pair[0])
+
+    def share(self, value: Any) -> list[Any]:
+        self.maximum(0)
+        values: list[Any] = Intracomm(self.comm).allgather(value)
+        return values
+
+    def swap(self, layout: Layout, axis: int, sent: Any, received: Any) -> None:
+        """Send `(down, up)` to the neighbours along an axis, and receive the like from them."""
+        key = (layout.split, layout.periodic)
+        if key not in self._cartesian:
+            self._cartesian[key] = self.comm.Create_cart(*key, reorder=False)
+        grid = self._cartesian[key]
+        below, above = grid.Shift(axis, 1)
+        requests = [grid.Irecv(received[0], above, 0), grid.Irecv(received[1], below, 1)]
+        requests += [grid.Isend(sent[0], below, 0), grid.Isend(sent[1], above, 1)]
+        MPI.Request.Waitall(requests)
+
+
+def group(comm: Any) -> Group:
+    """The one `Group` of a communicator; by default, of the world."""
+    launch = launcher.detect()
+    if MPI.COMM_WORLD.size == 1 < launch.size:
+        raise ValueError(
+            f"{launch.name} started {launch.size} ranks, but {library()} sees only one, so each "
+            "would run the whole problem; use that library's own mpiexec, or give srun "
+            "--mpi=pmi2 or --mpi=pmix"
+        )
+    comm = MPI.COMM_WORLD if comm is None else comm
+    if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+        raise TypeError(f"comm must be an mpi4py communicator that holds this rank, not {comm!r}")
+    if comm.Get_attr(_KEY) is None:
+        _groups.append(Group(comm))
+        comm.Set_attr(_KEY, _groups[-1])
+    if MPI.COMM_WORLD.size > 1:
+        failure.abort_on_uncaught_errors()
+    found: Any = comm.Get_attr(_KEY)
+    return found
+
+
+@atexit.register
+def _leave() -> None:
+    """Answer each group's next reduction with "gone". That is harmless if the others are too."""
+    if MPI.Is_finalized():
+        return
+    pairs = [np.array([0.0, MPI.COMM_WORLD.rank]) for _ in _groups]
+    requests = [
+        g.comm.Iallreduce(MPI.IN_PLACE, p, MPI.MAX) for g, p in zip(_groups, pairs, strict=True)
+    ]
+    while not MPI.Request.Testall(requests):
+        time.sleep(0.002)
+
+
+def library() -> str:
+    return " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split()).strip("\0")
+
+
+@functools.cache
+def cuda_aware() -> bool:
+    """Whether the library says that it takes pointers to GPU memory."""
+    if os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1":  # Cray's
+        return True
+    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    return bool(query and query() == 1)
