@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 
 
@@ -16,7 +17,7 @@ def smooth_flow(magnetic):
     def initial(at):
         x, y, z = 2 * pi * at.x, 2 * pi * at.y, 2 * pi * at.z
         A = (0.05 * sin(y) * sin(z), 0.05 * sin(x) * sin(z), 0.05 * sin(x) * sin(y))
-        B = (0.5, 0.3 * cos(x), 0.3 * sin(x)) if at.y.size == 1 else None
+        B = (0.5, 0.3 * cos(x), 0.3 * sin(x)) if not at.y.any() else None
         return fs.Gas(
             rho=1 + 0.2 * sin(x + y + z),
             p=1,
@@ -59,16 +60,17 @@ def time_evolve(physics, cells, seconds=1.5, **options):
 
 
 def pinned(command, cores, **environment):
-    """The last line that a command prints, when run on that many cores."""
+    """The last line that a command prints, when run on that many cores with a cold cache."""
     chosen = sorted(os.sched_getaffinity(0))[:cores]
-    result = subprocess.run(
-        command,
-        preexec_fn=lambda: os.sched_setaffinity(0, chosen),
-        env=os.environ | environment,
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
+    with tempfile.TemporaryDirectory() as cold:
+        result = subprocess.run(
+            command,
+            preexec_fn=lambda: os.sched_setaffinity(0, chosen),
+            env=os.environ | {"FLUIDSHARD_CACHE": cold} | environment,
+            stdout=subprocess.PIPE,
+            text=True,
+            check=True,
+        )
     return result.stdout.splitlines()[-1]
 
 

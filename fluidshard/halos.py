@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from fluidshard.domain import Setup
 from fluidshard.grid import AXES
@@ -95,18 +94,11 @@ class Halo:
 
     def _exchange(self, block: jax.Array, axis: int, place: Place) -> jax.Array:
         frame, backend = self.program.frame, self.setup.domain.backend
-        below, above, d = -self.box.low[axis], self.box.high[axis], frame.dimension(axis)
-        first = frame.origin[axis]
+        below, above, first = -self.box.low[axis], self.box.high[axis], frame.origin[axis]
         end = first + place.extent[axis]
-        sent = (
-            lax.slice_in_dim(block, first, first + above, axis=d),
-            lax.dynamic_slice_in_dim(block, end - below, below, d),
-        )
-        upper, lower = backend.exchange(self.layout, axis, *sent)
+        sent = self.program.cut(block, axis, jnp.int32([first, end - below]), (above, below))
         if not self.layout.periodic[axis]:
             # The face on the box's upper side is state, which no one else holds.
-            own = lax.dynamic_slice_in_dim(block, end, above, d)
-            upper = jnp.where(place.sides[2 * axis + 1] != 0, own, upper)
-        upper, lower, block = lax.optimization_barrier((upper, lower, block))
-        block = lax.dynamic_update_slice_in_dim(block, upper, end, d)
-        return lax.dynamic_update_slice_in_dim(block, lower, frame.index(axis, -below), d)
+            end = jnp.where(place.sides[2 * axis + 1] != 0, -1, end)
+        starts = jnp.int32([end, frame.index(axis, -below)])
+        return self.program.paste(block, axis, starts, backend.exchange(self.layout, axis, *sent))

@@ -17,7 +17,7 @@ def swirl(magnetic):
     def initial(at):
         x, y, z = 2 * pi * at.x, 2 * pi * at.y, 2 * pi * at.z
         A = (0.05 * sin(y) * sin(z), 0.06 * sin(x) * sin(2 * z), 0.07 * sin(2 * x) * sin(y))
-        B = (0, 0.4 * cos(x) * (at.y.size == 1), (0.3 + 0.2 * sin(x + y)) * (at.z.size == 1))
+        B = (0, 0.4 * cos(x) * (not at.y.any()), (0.3 + 0.2 * sin(x + y)) * (not at.z.any()))
         return fs.Gas(
             rho=1 + 0.3 * sin(x + y + 0.3) * cos(z + 1),
             p=1 + 0.2 * cos(x - y + z + 0.7),

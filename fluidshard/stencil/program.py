@@ -65,6 +65,16 @@ class Program(Protocol):
     def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
         """Make the copies, axis by axis. Along one axis, no plane is both read and written."""
 
+    def cut(
+        self, block: jax.Array, axis: int, starts: jax.Array, depths: tuple[int, ...]
+    ) -> Sequence[jax.Array]:
+        """Slabs of every field, so many planes deep, from these indices along an axis."""
+
+    def paste(
+        self, block: jax.Array, axis: int, starts: jax.Array, slabs: Sequence[jax.Array]
+    ) -> jax.Array:
+        """The inverse of `cut`, but for the slabs whose start is negative."""
+
     def apply(
         self,
         number: int,

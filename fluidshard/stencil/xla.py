@@ -63,6 +63,23 @@ class XlaProgram:
             (block,) = self._fence(flags[0] >= 0, fill, [block])
         return block
 
+    def cut(
+        self, block: jax.Array, axis: int, starts: jax.Array, depths: tuple[int, ...]
+    ) -> Sequence[jax.Array]:
+        return [
+            lax.dynamic_slice_in_dim(block, starts[i], n, 1 + axis) for i, n in enumerate(depths)
+        ]
+
+    def paste(
+        self, block: jax.Array, axis: int, starts: jax.Array, slabs: Sequence[jax.Array]
+    ) -> jax.Array:
+        kept = self.cut(block, axis, starts, tuple(slab.shape[1 + axis] for slab in slabs))
+        for start, slab, old in zip(starts, slabs, kept, strict=True):
+            block = lax.dynamic_update_slice_in_dim(
+                block, jnp.where(start < 0, old, slab), start, 1 + axis
+            )
+        return block
+
     def apply(
         self,
         number: int,

@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from fluidshard.stencil.arithmetic import call, element
 from fluidshard.stencil.cpu import native
-from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, Builder
+from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.program import Copy, Frame
 
 _HUGE_PAGE = 2 << 20
@@ -79,3 +79,26 @@ def copier(
                         emit_axis(b, start, arguments[0], axis, sorted(along, key=lambda c: c.flag))
 
     return native.build(emit, arguments=1, results=1, tasks=len(fields), threads=threads)
+
+
+@functools.cache
+def slicer(shape: tuple[int, ...], item: int, d: int, depths: tuple[int, ...], inward: bool) -> str:
+    """A handler that takes starts and a block, and copies slabs out of it, or into it in place.
+
+    Given XLA's own slices of a block that is updated in place, XLA would copy the whole block.
+    """
+    plane = item * math.prod(shape[d + 1 :])
+
+    def emit(b: Builder, arguments: list[Any], results: list[Any], *_: Any) -> None:
+        block, slabs = (results[0], arguments[2:]) if inward else (arguments[1], results)
+        for i, (slab, depth) in enumerate(zip(slabs, depths, strict=True)):
+            start = b.sext(b.read(INT, arguments[0], 4 * i), INDEX)
+            with b.if_then(b.less(-1, start)), b.loop(0, math.prod(shape[:d])) as run:
+                inside = b.at(block, (run, plane * shape[d]), (start, plane))
+                outside = b.at(slab, (run, plane * depth))
+                ends = (inside, outside) if inward else (outside, inside)
+                call(
+                    b, "llvm.memcpy.p0.p0.i64", VOID, *ends, INDEX(plane * depth), ir.IntType(1)(0)
+                )
+
+    return native.build(emit, 2 + inward * len(depths), 1 if inward else len(depths))

@@ -90,13 +90,25 @@ class CpuProgram:
             return block
         values = sum(math.prod(self.frame.size) // self.frame.size[copy.axis] for copy in copies)
         threads = max(1, min(self.threads, values // _VALUES_PER_THREAD))
-        result: jax.Array = jax.ffi.ffi_call(
-            memory.copier(self.frame, self.dtype, copies, self.lanes, threads),
-            jax.ShapeDtypeStruct(block.shape, block.dtype),
-            input_output_aliases={1: 0},
-            vmap_method="sequential",
-        )(flags, block)
-        return result
+        return _in_place(
+            memory.copier(self.frame, self.dtype, copies, self.lanes, threads), flags, block
+        )
+
+    def cut(
+        self, block: jax.Array, axis: int, starts: jax.Array, depths: tuple[int, ...]
+    ) -> Sequence[jax.Array]:
+        d, shape = self.frame.dimension(axis), block.shape
+        slabs = [jax.ShapeDtypeStruct((*shape[:d], n, *shape[d + 1 :]), self.dtype) for n in depths]
+        name = memory.slicer(shape, self.dtype.itemsize, d, depths, inward=False)
+        return jax.ffi.ffi_call(name, slabs, vmap_method="sequential")(starts, block)
+
+    def paste(
+        self, block: jax.Array, axis: int, starts: jax.Array, slabs: Sequence[jax.Array]
+    ) -> jax.Array:
+        d = self.frame.dimension(axis)
+        depths = tuple(slab.shape[d] for slab in slabs)
+        name = memory.slicer(block.shape, self.dtype.itemsize, d, depths, inward=True)
+        return _in_place(name, starts, block, *slabs)
 
     def apply(
         self,
@@ -129,6 +141,12 @@ class CpuProgram:
         origin = tuple(self.frame.origin[axis] for axis in self.frame.order)
         shape = self.frame.shape(1)[1:]
         return Kernel(schedule, shape, origin, tile, tiles, self.threads, self.overrun)
+
+
+def _in_place(name: str, control: jax.Array, block: jax.Array, *others: jax.Array) -> jax.Array:
+    shape = jax.ShapeDtypeStruct(block.shape, block.dtype)
+    call = jax.ffi.ffi_call(name, shape, input_output_aliases={1: 0}, vmap_method="sequential")
+    return call(control, block, *others)
 
 
 def _storage_order(cells: tuple[int, ...], lanes: int) -> tuple[int, ...]:
