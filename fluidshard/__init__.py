@@ -3,11 +3,16 @@
 import jax as _jax
 
 from fluidshard import problems
+from fluidshard.driver.outputs import Snapshots
+from fluidshard.driver.run import run
+from fluidshard.driver.schedules import Every
 from fluidshard.evolve import evolve
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid
 from fluidshard.health import UnphysicalError
+from fluidshard.io.directory import open
 from fluidshard.io.plot import plot
+from fluidshard.io.reader import DamagedFileError
 from fluidshard.model import Model
 from fluidshard.parallel import MPI, AutoShard, Backend, ShardMap
 from fluidshard.parallel.layout import Layout
@@ -34,13 +39,16 @@ __all__ = [
     "AutoShard",
     "Backend",
     "Conserved",
+    "DamagedFileError",
     "Euler",
+    "Every",
     "Gas",
     "Grid",
     "Integrator",
     "Layout",
     "Model",
     "ShardMap",
+    "Snapshots",
     "Stage",
     "State",
     "UnphysicalError",
@@ -51,6 +59,7 @@ __all__ = [
     "hlld",
     "minmod",
     "monotonized_central",
+    "open",
     "outflow",
     "periodic",
     "plm",
@@ -58,6 +67,7 @@ __all__ = [
     "problems",
     "reflecting",
     "rk2",
+    "run",
     "rusanov",
     "superbee",
     "van_leer",

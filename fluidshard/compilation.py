@@ -46,7 +46,7 @@ def _compile(stepper: Stepper) -> Phases:
     domain, scheme, phases = stepper.setup.domain, stepper.setup.scheme, stepper.phases
     real, whole = np.float64(0), np.int64(0)
     physics = jax.tree.unflatten(scheme.physics, [real] * scheme.physics.num_leaves)
-    numbers = Numbers(physics, real, real, real, whole)
+    numbers = Numbers(physics, real, real, real, whole, real)
     with jax.ensure_compile_time_eval():
         sample = domain.backend.assemble(domain.layout, [np.zeros((1, 1, 1))] * len(domain.blocks))
     fields = [

@@ -1,6 +1,8 @@
 """The static part of a model, from which everything that is compiled derives."""
 
 import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,7 @@ from fluidshard.grid import Grid
 from fluidshard.options import Sides
 from fluidshard.parallel.backend import Backend
 from fluidshard.parallel.layout import Layout
+from fluidshard.physics.arrays import T
 from fluidshard.physics.boundaries import periodic
 from fluidshard.physics.equations import Field
 from fluidshard.scheme import Scheme
@@ -28,6 +31,27 @@ class Domain:
     def blocks(self) -> list[int]:
         """The blocks that this process holds."""
         return list(self.backend.devices(self.layout))
+
+    def collect(self, values: Iterable[T]) -> list[T]:
+        """The values of all processes in one list, on every process."""
+        return [value for each in self.backend.share(list(values)) for value in each]
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If the body is refused on any process, raise that on all, so that none waits."""
+        errors = []
+        try:
+            yield
+        except (ValueError, OSError) as error:
+            errors.append(error)
+        if errors := errors + self.collect(errors):
+            raise errors[0]
+
+    def on_first(self, function: Callable[[], T]) -> T:
+        """Call `function` on the first process alone, and give its result or error to all."""
+        with self.together():
+            results = [function()] if self.backend.process == 0 else []
+        return self.collect(results)[0]
 
     def extra(self, field: Field) -> Offset:
         return field.extra(self.grid.axes)

@@ -47,7 +47,7 @@ def explain(setup: Setup, physics: Physics) -> Explanation:
     messages = [size for halo in engine.halos for size in halo.message_bytes()]
     messages = messages or [n for op in collectives if op != "all-reduce" for n in collectives[op]]
     sides = [
-        f"{AXES[axis]} " + " | ".join(dict.fromkeys(map(_name, setup.boundaries[axis])))
+        f"{AXES[axis]} " + " | ".join(dict.fromkeys(map(name_of, setup.boundaries[axis])))
         for axis in grid.axes
     ]
     split, capacity = layout.split[: grid.ndim], layout.capacity[: grid.ndim]
@@ -58,7 +58,7 @@ def explain(setup: Setup, physics: Physics) -> Explanation:
         "equations": f"{type(physics).__name__}, gamma = {physics.gamma:.6g}, {scheme.dtype}",
         "grid": f"{_times(grid.cells)} cells; {', '.join(sides)}",
         "methods": ", ".join(
-            map(_name, (scheme.riemann, scheme.reconstruction, scheme.integrator))
+            map(name_of, (scheme.riemann, scheme.reconstruction, scheme.integrator))
         ),
         "kernel": ", as ".join(filter(None, [engine.program.describe(), engine.obstacle])),
         "reach": "the whole grid" if reach is None else f"{reach} cell{'s' * (reach != 1)}",
@@ -101,8 +101,8 @@ def _collectives(engine: Stepper) -> dict[str, list[int]]:
     return {op: sorted(sizes)[::steps] for op, sizes in found.items()}
 
 
-def _name(method: Any) -> str:
-    return getattr(method, "__name__", None) or repr(method)
+def name_of(method: Any) -> str:
+    return re.sub(r" at 0x\w+", "", getattr(method, "__name__", None) or repr(method))
 
 
 def _times(counts: tuple[int, ...]) -> str:

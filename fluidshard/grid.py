@@ -90,6 +90,15 @@ class Grid:
         """The axes of more than one cell."""
         return tuple(axis for axis, n in enumerate(self.cells) if n > 1)
 
+    def cell_at(self, axis: int, coordinate: float) -> int:
+        """The index of the cell that holds a coordinate."""
+        if axis >= self.ndim:
+            raise ValueError(f"there is no axis {AXES[axis]} on a grid of {self.cells} cells")
+        low, high, n = self.lower[axis], self.upper[axis], self.cells[axis]
+        if not low <= coordinate <= high:
+            raise ValueError(f"{AXES[axis]}={coordinate} is outside the grid, {low} to {high}")
+        return min(int((coordinate - low) / (high - low) * n), n - 1)
+
     def position(self, axis: int, cells: Any) -> Any:
         """The coordinate `cells` from the lower side; exactly odd in a box centred on 0."""
         n = self.cells[axis]
@@ -114,16 +123,20 @@ class Points:
             for half, n, wraps in zip(mesh, grid.cells, periodic, strict=False)
         ]
 
+    @classmethod
+    def centres(cls, grid: Grid, box: Sequence[range], t: float) -> "Points":
+        return cls(grid, [2 * np.array(cells) + 1 for cells in box], [False] * 3, t)
+
     def noise(self, seed: int) -> np.ndarray:
         """Values uniform in [-1, 1) that depend on the seed and the point, and on nothing else."""
-        bits = _scramble(np.array([operator.index(seed) % 2**64], np.uint64))
+        bits = scramble(np.array([operator.index(seed) % 2**64], np.uint64))
         for label in self._labels:
-            bits = _scramble(bits + label.astype(np.uint64))
+            bits = scramble(bits + label.astype(np.uint64))
         values: np.ndarray = (bits >> np.uint64(11)) * 2.0**-52 - 1
         return values
 
 
-def _scramble(bits: np.ndarray) -> np.ndarray:
+def scramble(bits: np.ndarray) -> np.ndarray:
     """SplitMix64 (Steele, Lea & Flood 2014)."""
     bits = bits + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):

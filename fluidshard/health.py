@@ -7,6 +7,7 @@ import numpy as np
 
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Grid
+from fluidshard.host import HostState
 from fluidshard.state import State
 
 
@@ -51,17 +52,17 @@ def faults(gas: Gas, box: Sequence[range]) -> Iterator[Fault]:
                 yield Fault(bool(not_finite), rank, cell, name, float(values[index]))
 
 
-def _first_fault(state: State) -> Fault | None:
+def _first_fault(state: HostState) -> Fault | None:
     with np.errstate(all="ignore"):
-        found = [fault for box, gas in state.host_blocks() for fault in faults(gas, box)]
-    return min((f for each in state.domain.backend.share(found) for f in each), default=None)
+        found = [fault for box in state.slabs() for fault in faults(state.gas(box), box)]
+    return min(state.domain.collect(found), default=None)
 
 
 def diagnose(state: State, between: State | None, dt: float) -> UnphysicalError:
     """Why a march stopped at `state`. `between` is the stage before it, if there was one."""
     when = f"at step {int(state.step)}, time {float(state.time):.9g}"
-    fault = _first_fault(state)
-    if fault and fault.not_finite and between and (cause := _first_fault(between)):
+    fault = _first_fault(state.host())
+    if fault and fault.not_finite and between and (cause := _first_fault(between.host())):
         fault, when = cause, f"part-way through the step that ends {when}"
     if fault:
         message = f"the gas is unphysical {when}: {fault.describe(state.grid)}"
@@ -71,21 +72,21 @@ def diagnose(state: State, between: State | None, dt: float) -> UnphysicalError:
     else:
         message = (
             f"the time step has collapsed to {dt:.3g} {when}, too short ever to reach the end: "
-            f"{_fastest(state).describe(state.grid)}"
+            f"{_fastest(state.host()).describe(state.grid)}"
         )
     error = UnphysicalError(message)
     error.state = state
     return error
 
 
-def _fastest(state: State) -> Fault:
+def _fastest(state: HostState) -> Fault:
     found = []
-    for box, gas in state.host_blocks():
+    for box in state.slabs():
+        gas = state.gas(box)
         stiffness = float(state.physics.gamma) * gas.p.astype(float)
         stiffness += 0 if gas.B is None else (gas.B.astype(float) ** 2).sum(0)
         speed = abs(gas.v).max(0) + np.sqrt(stiffness / gas.rho)
         index = np.unravel_index(speed.argmax(), speed.shape)
         cell = tuple(r.start + int(i) for r, i in zip(box, index, strict=True))
         found.append(Fault(False, 0, cell, "the signal speed", float(speed[index])))
-    everywhere = [fault for each in state.domain.backend.share(found) for fault in each]
-    return max(everywhere, key=lambda fault: fault.value)
+    return max(state.domain.collect(found), key=lambda fault: fault.value)

@@ -1,28 +1,33 @@
 """Making a state from initial data, and refusing data that no run could start from."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fluidshard import health, memory
 from fluidshard.domain import Setup
+from fluidshard.fields import Box, Units, cell_mean, cut, relative, scaled_divergence, slabs, slices
 from fluidshard.gas import Gas
-from fluidshard.grid import AXES, Points
+from fluidshard.grid import AXES
 from fluidshard.physics.arrays import Array, namespace, turned, vector
 from fluidshard.physics.equations import Physics
-from fluidshard.sampling import Box, Sampler
-from fluidshard.state import State, Units, cell_mean, cut, distribute, scaled_divergence
+from fluidshard.state import State, at_time, distribute
 from fluidshard.stencil.graph import HERE
 
 # The div B that round-off can explain, relative to the largest field over the cell's width.
 _ROUND_OFF = {False: 1e-9, True: 2e-4}  # by whether the field was given in float32
-_SLAB = 30_000  # cells
+
+
+class Sampler(Protocol):
+    single: bool  # whether the field came in float32
+
+    def sample(self, box: Box) -> tuple[Gas, dict[int, Array]]:
+        """The gas in a block, and the field that its periodic upper sides must have."""
 
 
 class _Flaw(NamedTuple):
@@ -38,22 +43,16 @@ class _Block(NamedTuple):
     flaws: list[_Flaw]
 
 
-def initial_state(setup: Setup, physics: Physics, initial: Callable[[Points], Gas] | Gas) -> State:
+def initial_state(
+    setup: Setup, physics: Physics, sampler: Sampler, start: tuple[float, int] = (0.0, 0)
+) -> State:
+    """The state that `sampler` describes, at the time and step `start`."""
     domain = setup.domain
     memory.require(setup, memory.at_least(setup))
-    sampler = Sampler(initial, domain, physics.magnetic)
     boxes = [domain.layout.box(block) for block in domain.blocks]
-    blocks, refusal = [], None
-    try:
+    with domain.together():
         blocks = [_block(setup, physics, sampler, box) for box in boxes if all(box)]
-    except ValueError as error:
-        refusal = error
-    # Every process learns of any refusal, so that none is left waiting for the others.
-    reports = domain.backend.share((refusal and str(refusal), [block[1:] for block in blocks]))
-    if refusal or (message := next((message for message, _ in reports if message), None)):
-        raise refusal or ValueError(message)
-
-    rows = [row for _, each in reports for row in each]
+    rows = domain.collect(block[1:] for block in blocks)
     xp = namespace(*(peaks for peaks, _ in rows))
     thinnest, densest, coldest, hottest, coolness, strongest = xp.stack([p for p, _ in rows]).max(0)
     root_density = _middle_root(-thinnest, densest)
@@ -76,9 +75,7 @@ def initial_state(setup: Setup, physics: Physics, initial: Callable[[Points], Ga
             shape = [len(r) + e for r, e in zip(box, domain.extra(field), strict=True)]
             pieces.append(namespace(values).broadcast_to(values, shape))
         fields[field.name] = distribute(domain, field, pieces)
-    return State(
-        fields, jnp.asarray(np.float64(0)), jnp.asarray(np.int64(0)), units, physics, domain
-    )
+    return at_time(fields, *start, units, physics, domain)
 
 
 def _block(setup: Setup, physics: Physics, sampler: Sampler, box: Box) -> _Block:
@@ -94,12 +91,9 @@ def _block(setup: Setup, physics: Physics, sampler: Sampler, box: Box) -> _Block
         strongest = xp.stack([xp.maximum(b.max(), -b.min()) for b in faces]).max()
         flaws = list(_settle_faces(setup, faces, wrapped, box))
     if xp is np:
-        # Slabs stay in cache, and need no temporaries of the block's size.
-        shape = [len(r) for r in box]
-        fields = [np.empty(shape) for field in physics.fields if not field.on_faces]
-        step, extremes = max(1, _SLAB * shape[0] // fields[0].size), []
-        for rows in (range(shape[0])[i : i + step] for i in range(0, shape[0], step)):
-            slab = (rows, *map(range, shape[1:]))
+        fields = [np.empty([len(r) for r in box]) for field in physics.fields if not field.on_faces]
+        extremes = []
+        for slab in slabs(relative(box, box)):
             part = jax.tree.map(
                 functools.partial(cut, box=slab, extra=HERE), replace(gas, faces=None)
             )
@@ -110,7 +104,7 @@ def _block(setup: Setup, physics: Physics, sampler: Sampler, box: Box) -> _Block
             values, peaks = _conserved(physics, part, sides, grid.axes)
             extremes.append(peaks)
             for field, value in zip(fields, values, strict=False):
-                field[rows.start : rows.stop] = value
+                field[slices(slab)] = value
         peaks = np.max(extremes, 0)
     else:
         fields, peaks = _conserved(physics, gas, faces, grid.axes)

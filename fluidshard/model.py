@@ -12,12 +12,15 @@ from fluidshard.explain import Explanation, explain
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid, Points
 from fluidshard.initial import initial_state
+from fluidshard.io.reader import Checkpoint
+from fluidshard.io.restore import restore
 from fluidshard.parallel import Backend, default
 from fluidshard.physics.boundaries import Boundary, periodic
 from fluidshard.physics.equations import Physics
 from fluidshard.physics.integrators import Integrator, vl2
 from fluidshard.physics.reconstruction import Reconstruction, plm
 from fluidshard.physics.riemann import RiemannSolver, hllc, hlld
+from fluidshard.sampling import UserSampler
 from fluidshard.state import State
 
 
@@ -84,9 +87,17 @@ class Model(eqx.Module):
         self.dtype = options.precision(dtype)
         options.check_solver(self.riemann, jax.tree.structure(physics))
 
-    def state(self, initial: Callable[[Points], Gas] | Gas) -> State:
-        """The state at time 0, from a function `f(at) -> Gas` or a `Gas` of whole arrays."""
-        return initial_state(Setup.of(self), self.physics, initial)
+    def state(self, initial: Callable[[Points], Gas] | Gas | Checkpoint) -> State:
+        """The state at time 0, from a function `f(at) -> Gas` or a `Gas` of whole arrays.
+
+        From a checkpoint, the state at its time, on this model's physics and on a grid that may
+        be finer by whole factors.
+        """
+        setup = Setup.of(self)
+        if isinstance(initial, Checkpoint):
+            return restore(setup, self.physics, initial)
+        sampler = UserSampler(initial, setup.domain, self.physics.magnetic)
+        return initial_state(setup, self.physics, sampler)
 
     def explain(self) -> Explanation:
         """What will run: the kernel, its reach, the decomposition, messages and memory."""

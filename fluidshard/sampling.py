@@ -13,15 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from fluidshard.domain import Domain
+from fluidshard.fields import Box, cell_mean, cut
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Points
 from fluidshard.physics.arrays import Array, namespace
-from fluidshard.state import cell_mean, cut
-
-Box = Sequence[range]
 
 
-class Sampler:
+class UserSampler:
     """Samples initial data. `single` says whether any of the field came in float32."""
 
     def __init__(
@@ -29,7 +27,7 @@ class Sampler:
     ) -> None:
         if not (isinstance(initial, Gas) or callable(initial)):
             raise TypeError(
-                f"initial data are a function f(at) -> fs.Gas, or an fs.Gas; got {type(initial)}"
+                f"initial data are a function, an fs.Gas or a checkpoint, not {type(initial)}"
             )
         self.initial, self.magnetic, self.single = initial, magnetic, False
         self.grid, self.periodic = domain.grid, domain.layout.periodic

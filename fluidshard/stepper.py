@@ -27,6 +27,7 @@ class Numbers(NamedTuple):
     speed_unit: Any
     until: Any
     last_step: Any
+    pause: Any  # a time to stop after, without shortening a step
 
 
 class Clock(NamedTuple):
@@ -50,7 +51,11 @@ def stuck(clock: Clock, until: Any) -> Any:
 
 
 def unfinished(clock: Clock, numbers: Numbers) -> Any:
-    return (clock.time < numbers.until) & (clock.step < numbers.last_step)
+    return (
+        (clock.time < numbers.until)
+        & (clock.step < numbers.last_step)
+        & (clock.time < numbers.pause)
+    )
 
 
 class Phases(NamedTuple):

@@ -88,10 +88,10 @@ def test_what_cannot_be_split_is_refused_or_explained():
         plain = model(64, reconstruction=fs.constant)
         assert_same(after(auto, swirl(False), steps=3), after(plain, swirl(False), steps=3), 1e-13)
         told = plain.explain()
-        assert (told.messages_per_step, list(told.collectives)) == (4, ["collective-permute", "all-reduce"])
+        assert (told.messages_per_step, len(told.collectives["all-reduce"])) == (4, 1)
         assert told.bytes_per_step == sum(told.collectives["collective-permute"]) == 4 * 5 * 8
-        state = plain.state(swirl(False))
-        assert_same(jax.jit(lambda s: fs.evolve(plain, s, steps=3))(state).gather(), after(plain, swirl(False), steps=3))
+        traced = jax.jit(lambda s: fs.evolve(plain, s, steps=3))(plain.state(swirl(False)))
+        assert_same(traced.gather(), after(plain, swirl(False), steps=3))
         """,
         devices=4,
     )
@@ -119,7 +119,8 @@ def test_ranks_hold_parts_and_groups_of_ranks_run_apart(tmp_path):
 
         model = problem.model(parallel=fs.MPI(world.Split(world.rank // 2)))
         state = fs.evolve(model, model.state(problem.initial), steps=5 + 20 * (world.rank // 2))
-        assert world.allgather((int(state.step), model.explain().split)) == [(5, (2,))] * 2 + [(25, (1,))]
+        results = world.allgather((int(state.step), model.explain().split))
+        assert results == [(5, (2,))] * 2 + [(25, (1,))]
         """,
         ranks=3,
         cwd=tmp_path,

@@ -3,11 +3,12 @@
 import typer
 
 from fluidshard.cli.doctor import doctor
+from fluidshard.cli.files import info, plot
 from fluidshard.cli.run import run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(run)
-app.command()(doctor)
+for command in (run, plot, info, doctor):
+    app.command()(command)
 
 
 @app.callback()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 from rich.console import Console
@@ -52,5 +53,15 @@ def print_rows(rows: Mapping[str, str]) -> None:
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for name, text in rows.items():
-        table.add_row(name, text)
+        table.add_row(name.ljust(12), text)
     console().print(table)
+
+
+def picture_path(path: Path) -> Path:
+    """Refuse now what could not be saved after the run."""
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"{path} must end in a picture's suffix, such as .png or .pdf")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -1,20 +1,27 @@
 """`fluidshard run`: a standard problem, a picture of it and a summary."""
 
 import difflib
+import functools
 import math
-import time
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from rich.progress import Progress
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from fluidshard import options, parallel
-from fluidshard.cli.common import cell_counts, console, plain_errors, print_rows
-from fluidshard.evolve import March
+from fluidshard.cli.common import cell_counts, console, picture_path, plain_errors, print_rows
+from fluidshard.domain import Setup
+from fluidshard.driver import run as driver
+from fluidshard.driver.schedules import Every
+from fluidshard.fields import Box, for_users
+from fluidshard.grid import Points
+from fluidshard.io import settings
+from fluidshard.io.directory import MANIFEST, History, Run
 from fluidshard.io.plot import plot
 from fluidshard.io.quantities import variables
+from fluidshard.model import Model
 from fluidshard.physics.equations import number
 from fluidshard.physics.reconstruction import PLM
 from fluidshard.problems import CATALOGUE, Problem
@@ -37,9 +44,16 @@ def run(
     dtype: Annotated[str, Option("--dtype", "--precision", help="float64 or float32.")] = "float64",
     kernel: Annotated[str, _one_of("kernel")] = "auto",
     backend: Annotated[str | None, Option(help="mpi, shardmap or autoshard.")] = None,
+    directory: Annotated[Path | None, Option(help="For checkpoints and other output.")] = None,
+    snapshots: Annotated[float | None, Option(help="The time between snapshots.")] = None,
+    wall_limit: Annotated[str | None, Option(help="As in 30m or 11:45:00.")] = None,
+    start_over: Annotated[bool, Option("--start-over", help="Do not resume.")] = False,
     output: Annotated[Path | None, Option("--output", "-o", help="The picture's file.")] = None,
 ) -> None:
-    """Run a standard problem, then draw it and sum it up."""
+    """Run a standard problem, then draw it and sum it up. The same command again resumes it.
+
+    The exit status is 0 if it finished, 75 if it was interrupted, and 76 if you stopped it.
+    """
     if problem is None:
         print_rows({name: str(make.__doc__).splitlines()[0] for name, make in CATALOGUE.items()})
         return
@@ -47,7 +61,7 @@ def run(
         name = _problem_name(problem)
         setup = CATALOGUE[name](cell_counts(cells))
         end = setup.until if until is None else float(number(until, "--until"))
-        picture = _picture_path(output or Path(f"{name}.png"))
+        picture = picture_path(output or Path(f"{name}.png"))
         model = setup.model(
             riemann=riemann,
             reconstruction=_reconstruction(reconstruction, limiter),
@@ -57,27 +71,36 @@ def run(
             kernel=kernel,
             parallel=parallel.named(backend),
         )
-        first = model.state(setup.initial)
-        with Progress(console=console(stderr=True), transient=True) as progress:
-            bar = progress.add_task("compiling", total=None)
-            started = time.perf_counter()
-            march = March(model, first)
-            ready = time.perf_counter()
-            for clock in march.in_chunks(until=np.float64(end)):
-                progress.update(bar, description=name, total=end, completed=float(clock.time))
-            seconds, state = time.perf_counter() - ready, march.finish()
-        _draw(setup, state, name).savefig(picture)
-    rate = int(state.step) * model.grid.size / seconds
+        if directory is None:
+            usual = CATALOGUE[name](None).model(parallel=model.parallel)
+            choose = functools.partial(_directory, name, model, usual, end, start_over)
+            directory = Setup.of(model).domain.on_first(choose)
+        result = driver.run(
+            model,
+            setup.initial,
+            until=end,
+            directory=directory,
+            snapshots=None if snapshots is None else Every(time=snapshots),
+            wall_limit=wall_limit,
+            start_over=start_over,
+        )
+        state, seconds = result.state, result.stepping_seconds
+        rows = {"steps": f"{int(state.step)}, to time {float(state.time):.6g}"}
+        rows["compile"] = f"{result.compile_seconds:.2f} s"
+        rows["speed"] = "no steps were left to take; --start-over runs it afresh"
+        if result.steps:
+            rate = result.steps * model.grid.size / seconds / 1e6
+            rows["speed"] = f"{rate:.3g} million cell updates per second ({seconds:.2g} s)"
+        if result.finished:
+            _draw(setup, state, name).savefig(picture)
+            rows |= _accuracy(setup, Run(result.directory).history, state) | {
+                "picture": str(picture)
+            }
+        else:
+            rows["stopped"] = f"by {result.reason}; the same command goes on from here"
     console().print(str(model.explain()), soft_wrap=True)
-    print_rows(
-        {
-            "steps": f"{int(state.step)}, to time {float(state.time):.6g}",
-            "compile": f"{ready - started:.2f} s",
-            "speed": f"{rate / 1e6:.3g} million cell updates per second ({seconds:.2g} s)",
-            **_accuracy(setup, first, state),
-            "picture": str(picture),
-        }
-    )
+    print_rows(rows | {"output": str(directory)})
+    raise Exit(result.exit_status)
 
 
 def _problem_name(given: str) -> str:
@@ -101,13 +124,17 @@ def _reconstruction(name: str, limiter: str | None) -> Any:
     return PLM(options.choice("limiter", limiter, str))
 
 
-def _picture_path(path: Path) -> Path:
-    """Refuse now what could not be saved after the run."""
-    from matplotlib.backend_bases import FigureCanvasBase
+def _directory(name: str, model: Model, usual: Model, until: float, start_over: bool) -> Path:
+    """Named after what was changed, so that the same command resumes and another does not clash."""
 
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"{path} must end in a picture's suffix, such as .png or .pdf")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    def choices(model: Model) -> dict[str, str]:
+        found = settings.methods(Setup.of(model), model.cfl) | {"dtype": model.dtype}
+        return {**found, "cells": "x".join(map(str, model.grid.cells)), "cfl": f"cfl{model.cfl}"}
+
+    words = [text for key, text in choices(model).items() if text != choices(usual)[key]]
+    path = Path(re.sub(r"[^\w.]+", "-", " ".join([name, *words])).strip("-"))
+    if not start_over and (path / MANIFEST).exists() and Run(path).settings["until"] > until:
+        return path.with_name(f"{path.name}-until{until:g}")
     return path
 
 
@@ -126,8 +153,9 @@ def _draw(problem: Problem, state: State, name: str) -> Any:
     return figure
 
 
-def _accuracy(problem: Problem, first: State, last: State) -> dict[str, str]:
-    before, after = first.totals(), last.totals()
+def _accuracy(problem: Problem, history: History, last: State) -> dict[str, str]:
+    after = last.totals()
+    before = {name: history[name][0] for name in after}
     scales = dict.fromkeys(before, math.sqrt(2 * before["mass"]) * math.sqrt(before["energy"]))
     scales |= {name: before[name] for name in ("mass", "energy")}
     change = {name: abs(after[name] - before[name]) / scales[name] for name in before}
@@ -137,8 +165,14 @@ def _accuracy(problem: Problem, first: State, last: State) -> dict[str, str]:
     rows = {"conservation": f"{text}" + (" (the sides take part)" if not closed else "")}
     if last.physics.magnetic:
         rows["div B"] = f"{last.div_B():.1e} of |B| / dx"
-    if problem.exact:
-        computed, exact = variables(last.gather()), variables(problem.solution(last.time))
-        error = math.hypot(*(abs(computed[name] - exact[name]).mean() for name in exact))
+    if solution := problem.exact:
+        host, grid = last.host(), last.grid
+
+        def errors(box: Box) -> list[float]:
+            computed = variables(for_users(host.gas(box), grid))
+            exact = variables(solution(Points.centres(grid, box, host.time)))
+            return [abs(computed[name] - exact[name]).sum() for name in exact]
+
+        error = math.hypot(*host.integrals(errors)) / (grid.size * math.prod(grid.spacing))
         rows["error"] = f"{error:.2e} (L1, against the exact solution)"
     return rows

@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from fluidshard.grid import AXES
-from fluidshard.io.quantities import Quantity, Region, Source, quantity
+from fluidshard.io.quantities import Quantity, Region, Source, listed, quantity
 
 _LOG_RANGE = 300
 _SLAB = 4_000_000  # cells that a projection reads at a time
@@ -30,11 +30,10 @@ class View:
         if not self.axes:
             raise ValueError("these cuts leave a single point; leave one axis free")
         self.index, self.captions = [slice(None)] * grid.ndim, [f"$t$ = {source.time:.4g}"]
+        if grid.ndim == 3:  # a stored slice says where it was cut
+            at = {a: grid.centers[a][0] for a in range(3) if a not in (*grid.axes, self.along)} | at
         for axis, value in sorted(at.items()):
-            low, high = grid.lower[axis], grid.upper[axis]
-            if not low <= value <= high:
-                raise ValueError(f"{AXES[axis]}={value} is outside the grid, {low} to {high}")
-            cell = min(int((value - low) / (high - low) * grid.cells[axis]), grid.cells[axis] - 1)
+            cell = grid.cell_at(axis, value)
             self.index[axis] = slice(cell, cell + 1)
             self.captions.append(f"${AXES[axis]}$ = {grid.centers[axis][cell]:.4g}")
         if self.along is not None:
@@ -64,7 +63,7 @@ class View:
 
 def draw(
     source: Source,
-    field: str | Sequence[str],
+    field: str | Sequence[str] | None,
     *,
     x: float | None = None,
     y: float | None = None,
@@ -77,39 +76,60 @@ def draw(
     vmax: float | None = None,
     title: str | None = None,
     ax: Any = None,
+    span: Any = None,
+    figure: Any = None,
 ) -> Figure:
-    wanted = [quantity(name) for name in (field.split(",") if isinstance(field, str) else field)]
+    """`span` holds values that each panel's scale must cover, and `figure` is one to use again."""
+    wanted = listed(source.names[0] if field is None else field)
     view = View(source, {"x": x, "y": y, "z": z}, project)
     if field_lines and len(view.axes) != 2:
         raise ValueError("field lines need a plane, but this view is a line")
     caption = ",  ".join([title, *view.captions] if title else view.captions)
     if ax is None:
-        panels = new_panels(len(wanted), _proportions(view))
+        panels = new_panels(len(wanted), _proportions(view), figure)
         panels[0].figure.suptitle(caption)
     else:
         if len(panels := np.ravel(ax).tolist()) != len(wanted):
             raise ValueError(f"ax holds {len(panels)} panels for {len(wanted)} fields")
         panels[0].set_title(caption)
-    for panel, what in zip(panels, wanted, strict=True):
+    for i, (panel, what) in enumerate(zip(panels, wanted, strict=True)):
         values = view.values(what)
-        scale = choose_scale(values, log, vmin, vmax)
+        scale = choose_scale(values if span is None else span[i], log, vmin, vmax)
         panel.set_xlabel(f"${AXES[view.axes[0]]}$")
         if len(view.axes) == 1:
-            _line(panel, view, what, values, isinstance(scale, LogNorm), (vmin, vmax))
+            if span is not None:
+                panel.update_datalim([(0, scale.vmin), (0, scale.vmax)], updatex=False)
+            _line(panel, view, what, values, logarithmic(scale), (vmin, vmax))
         else:
             _map(panel, view, what, values, scale, cmap)
         if field_lines:
             _field_lines(panel, view)
-    figure: Figure = panels[0].get_figure(root=True)
-    return figure
+    root: Figure = panels[0].get_figure(root=True)
+    return root
 
 
-def new_panels(count: int, size: tuple[float, float]) -> list[Any]:
+def extremes(source: Source, field: Any, project: str | None = None, **options: Any) -> Any:
+    """For each field, as `draw` would show it: the least, least positive and greatest value."""
+    view, rows = View(source, {axis: options.get(axis) for axis in AXES}, project), []
+    for what in listed(source.names[0] if field is None else field):
+        values = np.ma.masked_invalid(view.values(what))
+        ends = values.min(), np.ma.masked_less_equal(values, 0).min(), values.max()
+        rows.append([np.ma.filled(end, np.nan) for end in ends])
+    return np.array(rows, float)
+
+
+def logarithmic(scale: Normalize) -> bool:
+    return isinstance(scale, LogNorm)
+
+
+def new_panels(count: int, size: tuple[float, float], figure: Any = None) -> list[Any]:
     if not count:
         raise ValueError("there is no field to plot")
     columns = count if count < 4 else 2 if count == 4 else 3
     rows = math.ceil(count / columns)
-    figure = Figure((columns * size[0], rows * size[1] + 0.3), dpi=150, layout="compressed")
+    figure = figure or Figure(
+        (columns * size[0], rows * size[1] + 0.3), dpi=150, layout="compressed"
+    )
     return [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 

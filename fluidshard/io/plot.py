@@ -1,26 +1,40 @@
 """`fs.plot`. Matplotlib is imported only when it is called."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fluidshard.grid import AXES
-from fluidshard.io.quantities import Index, Source, variables
+from fluidshard.fields import overlap, relative, slabs, slices, squeezed
+from fluidshard.io import directory
+from fluidshard.io.quantities import Index, Source, variable_names, variables
+from fluidshard.io.reader import Stored
+from fluidshard.parallel import launcher
 from fluidshard.state import State
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plot(data: State, field: str | Sequence[str] = "rho", **options: Any) -> "Figure":
+def plot(
+    data: Any,
+    field: str | Sequence[str] | None = None,
+    *,
+    movie: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> "Figure":
     """A picture of one field or several: lines in 1D, maps in 2D, slices or projections in 3D.
 
     Args:
-        data: A state. If it is spread over processes, all of them must call this, and only the
-            first one's figure writes a file when it is saved.
-        field: rho, p, vx, vy, vz, Bx, By, Bz, speed, B, temperature, mach, vorticity, current or
-            beta; or a list of these, for a panel each.
+        data: A state, a snapshot, a checkpoint, a history, or a run or its path, of which the
+            latest time is shown. If a state is spread over processes, all of them must call this,
+            and only the first one's figure writes a file when it is saved.
+        field: rho (the default), p, vx, vy, vz, Bx, By, Bz, speed, B, temperature, mach,
+            vorticity, current or beta; or a list of these, for a panel each. For a history,
+            columns.
+        movie: A .gif, or with ffmpeg an .mp4, to write a run's snapshots to, at `fps`.
         x, y, z: Cut at this coordinate. A 3D grid is cut through the middle of z by default.
         project: An axis to integrate along.
         field_lines: Draw the magnetic field over a map.
@@ -30,39 +44,49 @@ def plot(data: State, field: str | Sequence[str] = "rho", **options: Any) -> "Fi
         ax: Matplotlib axes to draw in, rather than a new figure.
     """
     from fluidshard.io import drawing
+    from fluidshard.io.movie import draw_history, write_movie
 
-    figure = drawing.draw(source_of(data), field, **options)
-    if data.domain.backend.process and options.get("ax") is None:
+    if isinstance(data, str | os.PathLike):
+        data = directory.open(data)
+    if movie is not None:
+        frames = data.snapshots if isinstance(data, directory.Run) else data
+        if not isinstance(frames, Sequence):
+            raise ValueError("a movie is made of a run, or of a sequence of snapshots")
+        if launcher.detect().rank == 0:
+            return write_movie(frames, Path(movie).expanduser(), field, **options)
+        options.pop("fps", None)
+    if isinstance(data, directory.History):
+        return draw_history(data, field, **options)
+    if isinstance(data, directory.Run):
+        data = data.latest()
+    elif isinstance(data, Sequence) and data:
+        data = data[-1]
+    if not isinstance(data, State | Stored):
+        raise TypeError(f"only a state or stored output can be plotted, not {type(data).__name__}")
+    figure = drawing.draw(
+        source_of(data) if isinstance(data, State) else data.source(), field, **options
+    )
+    if isinstance(data, State) and data.domain.backend.process and options.get("ax") is None:
         figure.savefig = lambda *_, **__: None  # type: ignore[method-assign]
     return figure
 
 
-def source_of(data: State) -> Source:
-    if not isinstance(data, State):
-        raise TypeError(f"only a state can be plotted, not {type(data).__name__}")
-    pieces = [(where, variables(gas)) for where, gas in data.local()]
+def source_of(state: State) -> Source:
+    host, grid = state.host(), state.grid
 
-    def read(name: str, index: Index) -> np.ndarray:
-        """Only the cells that are asked for go between processes."""
-        wanted = [range(n)[i] for n, i in zip(data.grid.cells, index, strict=True)]
-        parts = []
-        for where, arrays in pieces:
-            both = [
-                (max(w.start, r.start), min(w.stop, r.stop))
-                for w, r in zip(where, wanted, strict=True)
-            ]
-            if all(start < stop for start, stop in both):
-                parts.append((_within(both, wanted), arrays[name][_within(both, where)]))
-        values = np.empty([len(r) for r in wanted], data.dtype)
-        for each in data.domain.backend.share(parts):
-            for place, part in each:
-                values[place] = part
-        return values
+    def read(name: str, index: Index) -> Any:
+        """Only the cells that are asked for are worked out, and go between processes."""
+        wanted = [
+            range(n)[i] for n, i in zip(grid.shape, (*index, slice(1), slice(1)), strict=False)
+        ]
+        mine = (part for box in host.boxes if all(part := overlap(box, wanted)))
+        parts = (
+            (slab, variables(host.gas(slab))[name].copy()) for part in mine for slab in slabs(part)
+        )
+        values = np.empty([len(r) for r in wanted], state.dtype)
+        for slab, array in state.domain.collect(parts):
+            values[slices(relative(slab, wanted))] = array
+        return squeezed(values, grid)
 
-    names = ["rho", "p", *(v + a for v in "vB"[: 1 + data.physics.magnetic] for a in AXES)]
-    gamma, periodic = float(data.physics.gamma), data.domain.layout.periodic
-    return Source(data.grid, periodic, float(data.time), gamma, names, read)
-
-
-def _within(bounds: Sequence[tuple[int, int]], box: Sequence[Any]) -> Index:
-    return tuple(slice(a - r.start, b - r.start) for (a, b), r in zip(bounds, box, strict=True))
+    names, periodic = variable_names(state.physics.magnetic), state.domain.layout.periodic
+    return Source(grid, periodic, host.time, float(host.physics.gamma), names, read)

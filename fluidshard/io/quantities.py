@@ -24,6 +24,10 @@ class Source:
     read: Callable[[str, Index], np.ndarray]
 
 
+def variable_names(magnetic: bool) -> list[str]:
+    return ["rho", "p", *(vector + axis for vector in "vB"[: 1 + magnetic] for axis in AXES)]
+
+
 def variables(gas: Gas) -> dict[str, np.ndarray]:
     """The gas as one array per name."""
     vectors = {"v": gas.v, "B": () if gas.B is None else gas.B}
@@ -121,3 +125,21 @@ def quantity(name: str) -> Quantity:
         if known.name.lower() == _ALIASES.get(key, key):
             return known
     raise ValueError(f"unknown field {name!r}; choose from {', '.join(q.name for q in QUANTITIES)}")
+
+
+def listed(fields: str | Sequence[str]) -> list[Quantity]:
+    return [quantity(name) for name in (fields.split(",") if isinstance(fields, str) else fields)]
+
+
+def stored_names(fields: str | Sequence[str] | None, magnetic: bool) -> list[str]:
+    """The variables that a snapshot holds, if it is to hold `fields`."""
+    known, names = variable_names(magnetic), set()
+    for field in listed(known if fields is None else fields):
+        vector = {"speed": "v", "B": "B"}.get(field.name)
+        names |= {vector + axis for axis in AXES} if vector else {field.name}
+    if not names or not names <= set(known):
+        raise ValueError(
+            f"snapshots of this model hold some of {', '.join(known)}, not {fields!r}; derived "
+            "fields are worked out when they are plotted"
+        )
+    return [name for name in known if name in names]

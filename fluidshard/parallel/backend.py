@@ -1,10 +1,12 @@
 """The protocol that every parallel backend implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from fluidshard.parallel.layout import Layout
 
@@ -77,6 +79,28 @@ class Backend(ABC):
     @abstractmethod
     def share(self, value: Any) -> list[Any]:
         """Outside `jit`: every process's `value`, which may be anything that pickles."""
+
+    def write(
+        self,
+        path: Path,
+        offset: int,
+        shape: Sequence[int],
+        slabs: Iterable[tuple[Sequence[int], Any]],
+    ) -> None:
+        """Outside `jit`: write this process's part of an array that lies at `offset` in a file.
+
+        Each slab is its corner's index and its values. All processes call this together.
+        """
+        with open(path, "r+b", buffering=0) as file:
+            for corner, values in slabs:
+                # Past the last axis that the slab does not span, values lie end to end.
+                last = max((d for d, n in enumerate(shape) if values.shape[d] < n), default=0)
+                for index in np.ndindex(values.shape[:last]):
+                    first = np.add(corner, index + (0,) * (len(shape) - last))
+                    file.seek(offset + values.itemsize * int(np.ravel_multi_index(first, shape)))
+                    data = values[index].data.cast("B")
+                    while data:
+                        data = data[file.write(data) :]
 
     # A backend that steps other blocks than those it stores overrides these three.
 

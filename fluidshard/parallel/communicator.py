@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import time
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,24 @@ class Group:
         requests = [grid.Irecv(received[0], above, 0), grid.Irecv(received[1], below, 1)]
         requests += [grid.Isend(sent[0], below, 0), grid.Isend(sent[1], above, 1)]
         MPI.Request.Waitall(requests)
+
+    def write(self, path: str, offset: int, shape: Sequence[int], slabs: Iterable[Any]) -> None:
+        """Write a slab from each rank at a time, until none has any left."""
+        slabs = iter(slabs)
+        try:
+            file = MPI.File.Open(self.comm, path, MPI.MODE_WRONLY)
+            while self.maximum((slab := next(slabs, None)) is not None):
+                # A rank that has run out takes part with no bytes.
+                corner, values = slab or ([0] * len(shape), np.zeros([1] * len(shape)))
+                value = MPI.BYTE.Create_contiguous(values.itemsize)
+                view = value.Create_subarray(shape, values.shape, corner).Commit()
+                file.Set_view(offset, MPI.BYTE, view)
+                file.Write_all([values, values.nbytes if slab else 0, MPI.BYTE])
+                view.Free()
+                value.Free()
+            file.Close()
+        except MPI.Exception as error:
+            failure.abort(f"cannot write {path}: {error}")
 
 
 def group(comm: Any) -> Group:

@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -89,6 +90,19 @@ class MPI(Backend):
 
     def share(self, value: Any) -> list[Any]:
         return self.group.share(value)
+
+    def write(
+        self,
+        path: Path,
+        offset: int,
+        shape: Sequence[int],
+        slabs: Iterable[tuple[Sequence[int], Any]],
+    ) -> None:
+        """Through MPI-IO, which joins the ranks' short rows into long writes."""
+        if self.processes == 1 or ":" in str(path):  # which MPI would take for a file system's name
+            super().write(path, offset, shape, slabs)
+        else:
+            self.group.write(str(path), offset, shape, slabs)
 
     def _call(
         self, function: Callable[[Any, Any], None], arrays: Sequence[jax.Array], direct: bool

@@ -34,8 +34,7 @@ class Problem:
         """The exact solution at the cell centres."""
         if self.exact is None:
             raise ValueError("this problem has no exact solution")
-        centres = [2 * np.arange(n) + 1 for n in self.grid.cells]
-        return self.exact(Points(self.grid, centres, [False] * 3, float(time)))
+        return self.exact(Points.centres(self.grid, [*map(range, self.grid.cells)], float(time)))
 
 
 def box(cells: Cells, default: tuple[int, ...], lower: Any = 0.0, upper: Any = 1.0) -> Grid:

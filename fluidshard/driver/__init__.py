@@ -1,0 +1,1 @@
+"""Batch runs: schedules, output, stopping and resuming."""

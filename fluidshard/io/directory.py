@@ -1,0 +1,143 @@
+"""`fs.open`, and the names of the files in a run's directory."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from fluidshard.io.reader import Checkpoint, Snapshot, open_file
+
+MANIFEST, HISTORY = "run.json", "history.csv"
+MAIN_SERIES = "snapshot"
+_CHECKPOINT, _SNAPSHOT = re.compile(r"checkpoint_(\d+)\.h5"), re.compile(r"([\w-]+)_(\d+)\.vtkhdf")
+
+
+def checkpoint_path(directory: Path, step: int) -> Path:
+    return directory / f"checkpoint_{step:09d}.h5"
+
+
+def snapshot_path(directory: Path, series: str, number: int) -> Path:
+    return directory / f"{series}_{number:05d}.vtkhdf"
+
+
+def checkpoint_paths(directory: Path) -> list[Path]:
+    """From the oldest to the newest."""
+    matches = filter(None, map(_CHECKPOINT.fullmatch, os.listdir(directory)))
+    return [directory / match[0] for match in sorted(matches, key=lambda match: int(match[1]))]
+
+
+def snapshot_paths(directory: Path) -> dict[str, dict[int, Path]]:
+    """By series and number, in order."""
+    found: dict[str, dict[int, Path]] = {}
+    matches = filter(None, map(_SNAPSHOT.fullmatch, os.listdir(directory)))
+    for match in sorted(matches, key=lambda match: (match[1], int(match[2]))):
+        found.setdefault(match[1], {})[int(match[2])] = directory / match[0]
+    return found
+
+
+def output_paths(directory: Path) -> list[Path]:
+    """Everything that a run has written."""
+    snapshots = [path for series in snapshot_paths(directory).values() for path in series.values()]
+    others = [directory / name for name in (HISTORY, MANIFEST) if (directory / name).exists()]
+    return [*checkpoint_paths(directory), *snapshots, *others]
+
+
+def history_rows(path: Path) -> list[dict[str, str]]:
+    """The whole rows: a running or killed job may have written a part of the last."""
+    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+    return list(csv.DictReader(text[: text.rfind("\n") + 1].splitlines()))
+
+
+class History(dict[str, np.ndarray]):
+    """Columns by name, as items or as attributes."""
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in self:
+            raise AttributeError(f"the history has no {name}; it has {', '.join(self)}")
+        return self[name]
+
+
+class Files(Sequence[Any]):
+    """Snapshots or checkpoints in order of time, each opened when it is asked for."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = list(paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @overload
+    def __getitem__(self, index: int) -> Snapshot | Checkpoint: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Files": ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return Files(self.paths[index])
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"there is no file {index}; there are {len(self)}")
+        return open_file(self.paths[index])
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} files>"
+
+
+class Run:
+    """A run's directory. Each attribute looks anew, so it follows a job that is running."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def series(self) -> dict[str, Files]:
+        """Each series of snapshots, by name."""
+        return {name: Files([*paths.values()]) for name, paths in snapshot_paths(self.path).items()}
+
+    @property
+    def snapshots(self) -> Files:
+        """The unnamed series of snapshots, or else the first by name."""
+        series = self.series
+        return series.get(MAIN_SERIES) or next(iter(series.values()), Files([]))
+
+    @property
+    def checkpoints(self) -> Files:
+        return Files(checkpoint_paths(self.path))
+
+    @property
+    def history(self) -> History:
+        rows = history_rows(self.path / HISTORY)
+        return History(
+            (name, np.array([row[name] or "nan" for row in rows], int if name == "step" else float))
+            for name in (rows[0] if rows else ())
+        )
+
+    @property
+    def settings(self) -> Any:
+        if (self.path / MANIFEST).exists():
+            return json.loads((self.path / MANIFEST).read_bytes())["settings"]
+        return self.latest().settings
+
+    def latest(self) -> Snapshot | Checkpoint:
+        """The newest checkpoint or snapshot."""
+        if not (newest := [files[-1] for files in (self.checkpoints, self.snapshots) if files]):
+            raise FileNotFoundError(f"{self.path} has no snapshot or checkpoint yet")
+        return max(newest, key=lambda file: file.time)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, {len(self.snapshots)} snapshots)"
+
+
+def open(path: str | os.PathLike[str]) -> Any:
+    """A run's directory, or one snapshot or checkpoint. Values are read only when indexed."""
+    path = Path(path).expanduser().absolute()
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file or directory {path}")
+    if not path.is_dir():
+        return open_file(path)
+    if not output_paths(path):
+        raise FileNotFoundError(f"{path} holds no output of fluidshard")
+    return Run(path)
