@@ -93,7 +93,7 @@ class Report:
     def row(self, label, value, unit, least=None, most=None):
         missed = (least is not None and value < least) or (most is not None and value > most)
         target = f"at least {least}" if least else f"at most {most}" if most else ""
-        print(f"{label:<46}{value:8.2f} {unit:<22}{target}{'  MISSED' * missed}", flush=True)
+        print(f"{label:<54}{value:8.2f} {unit:<22}{target}{'  MISSED' * missed}", flush=True)
         self.missed += [label] * missed
 
     def finish(self):

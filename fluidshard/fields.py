@@ -36,7 +36,7 @@ def scaled(array: Array, unit: Array, times: int = 1) -> Array:
     return array
 
 
-def gas_of(fields: Sequence[Array], physics: Physics, units: Units, axes: Sequence[int]) -> Gas:
+def gas_of(fields: Sequence[Array], physics: Physics, units: Units, axes: tuple[int, ...]) -> Gas:
     """Stored fields as physical values, one operation at a time so that no bit is in doubt."""
     physics = jax.tree.map(lambda number: number.astype(fields[0].dtype), physics)
     pairs = list(zip(physics.fields, fields, strict=True))

@@ -1,5 +1,6 @@
 """The grid, and the coordinates that users' functions are evaluated at."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -85,7 +86,7 @@ class Grid:
         """Cells along all three axes."""
         return self.cells + (1,) * (3 - self.ndim)
 
-    @property
+    @functools.cached_property
     def axes(self) -> tuple[int, ...]:
         """The axes of more than one cell."""
         return tuple(axis for axis, n in enumerate(self.cells) if n > 1)

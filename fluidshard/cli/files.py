@@ -88,8 +88,9 @@ def info(
 
 
 def _file_rows(file: Stored) -> dict[str, str]:
+    attributes = file.attributes
     return {
-        "file": f"{file.attributes['format']}, version {file.attributes['format_version']}",
+        "file": f"{attributes['format']}, version {attributes['format_version']}",
         "time": f"{file.time:.9g}, step {file.step}",
         "holds": f"{', '.join(file.names)} in {file.dtype}, {memory.size(file.path.stat().st_size)}",
         "cells": str(list(file.grid.cells)),

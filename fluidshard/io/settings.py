@@ -1,5 +1,6 @@
 """What files record about the model and the software."""
 
+import functools
 import platform
 from importlib.metadata import version
 from typing import Any
@@ -29,6 +30,7 @@ def methods(setup: Setup, cfl: Any) -> dict[str, Any]:
     return {name: name_of(getattr(setup.scheme, name)) for name in names} | {"cfl": float(cfl)}
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("jax", "llvmlite", "numpy", "h5py")}
     return {"fluidshard": fluidshard.__version__, "python": platform.python_version(), **libraries}

@@ -1,7 +1,8 @@
 """The Euler and ideal MHD equations for an ideal gas."""
 
+import functools
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -57,9 +58,18 @@ class Field(NamedTuple):
     component: int | None = None  # of a vector
     on_faces: bool = False  # those normal to the component
 
-    def extra(self, axes: Collection[int]) -> tuple[int, ...]:
+    @functools.cache  # noqa: B019 (there are only a few fields)
+    def extra(self, axes: tuple[int, ...]) -> tuple[int, ...]:
         """How many more values than cells it has along each axis, on a grid with these axes."""
         return tuple(int(self.on_faces and a == self.component and a in axes) for a in range(3))
+
+
+_GAS = (
+    Field("rho", 1, 0),
+    *(Field(f"momentum_{name}", 1, 1, axis) for axis, name in enumerate("xyz")),
+    Field("energy", 1, 2),
+)
+_FIELD = tuple(Field(f"B_{name}", 0.5, 1, axis, on_faces=True) for axis, name in enumerate("xyz"))
 
 
 def number(value: Any, name: str) -> Array:
@@ -85,12 +95,7 @@ class Physics(eqx.Module):
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        return (
-            Field("rho", 1, 0),
-            *(Field(f"momentum_{name}", 1, 1, axis) for axis, name in enumerate("xyz")),
-            Field("energy", 1, 2),
-            *(Field(f"B_{name}", 0.5, 1, a, True) for a, name in enumerate("xyz") if self.magnetic),
-        )
+        return _GAS + _FIELD if self.magnetic else _GAS
 
     def to_fields(self, u: Conserved) -> list[Array]:
         return [u.rho, *u.momentum, u.energy, *(u.B if self.magnetic else ())]
