@@ -27,15 +27,18 @@ def rates(folder, physics, cells, seconds=12):
     import fluidshard as fs
 
     model, state = build(physics, cells)
-    steps = 2
-    fs.evolve(model, state, steps=steps)
-    while (taken := timed(lambda: jax.block_until_ready(fs.evolve(model, state, steps=steps)))) < 1:
+
+    def evolving(**goal):
+        return timed(lambda: jax.block_until_ready(fs.evolve(model, state, **goal)))
+
+    evolving(steps=(steps := 2))
+    while (taken := evolving(steps=steps)) < 1:
         steps *= 3
     until = float(fs.evolve(model, state, steps=int(steps * seconds / taken)).time)
     bare, batch = [], []
     for turn in range(3):
         options = {"until": until, "directory": folder / str(turn), "quiet": True}
-        bare.append(timed(lambda: jax.block_until_ready(fs.evolve(model, state, until=until))))
+        bare.append(evolving(until=until))
         batch.append(timed(lambda options=options: fs.run(model, state, **options)))
     return min(bare) / min(batch)
 

@@ -24,7 +24,8 @@ def evolve(model: Model, state: State, *, until: Any = None, steps: Any = None) 
         until = on_host(number(until, "until"))
     elif not _traced(steps):
         steps = whole_number(steps, "steps", 0)
-    if _traced((model, state, until, steps)):
+    # Inside a jit that closes over all of them, only what JAX makes anew is traced.
+    if _traced((model, state, until, steps, jax.device_put(0))):
         return March(model, state, traced=True).in_one_loop(until, steps)
     march = March(model, state)
     if until is not None and until < march.clock.time:

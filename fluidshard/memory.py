@@ -23,9 +23,13 @@ def marching(stepper: Stepper) -> int:
 
 
 def at_least(setup: Setup) -> int:
-    """A lower bound on `marching` that needs nothing traced."""
-    cells = 4 * math.prod(setup.domain.layout.capacity)
-    return cells * len(setup.scheme.fields) * np.dtype(setup.scheme.dtype).itemsize
+    """What needs nothing traced: four states to march, or two in float64 and one to set up."""
+    item = np.dtype(setup.scheme.dtype).itemsize
+    return (
+        math.prod(setup.domain.layout.capacity)
+        * len(setup.scheme.fields)
+        * max(4 * item, 16 + item)
+    )
 
 
 def require(setup: Setup, per_block: int) -> None:

@@ -67,6 +67,8 @@ def courant_number(cfl: Any, grid: Grid) -> Any:
 
 
 def sides(given: Any, grid: Grid) -> Sides:
+    if isinstance(given, tuple) and len(given) == 3 and all(isinstance(g, tuple) for g in given):
+        given = {AXES[axis]: given[axis] for axis in grid.axes}  # another model's
     if not isinstance(given, Mapping):
         if isinstance(given, tuple | list):
             raise TypeError(

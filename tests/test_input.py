@@ -97,6 +97,7 @@ def test_loose_input_makes_the_same_model():
         kernel="Auto",
     )
     assert loose == clean
+    assert dataclasses.replace(clean, cfl=0.3) == clean
 
 
 def test_whole_arrays_give_the_state_that_a_function_gives():

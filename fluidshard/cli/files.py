@@ -88,11 +88,11 @@ def info(
 
 
 def _file_rows(file: Stored) -> dict[str, str]:
-    attributes = file.attributes
+    kind, size = file.attributes["format"], memory.size(file.path.stat().st_size)
     return {
-        "file": f"{attributes['format']}, version {attributes['format_version']}",
+        "file": f"{kind}, version {file.attributes['format_version']}",
         "time": f"{file.time:.9g}, step {file.step}",
-        "holds": f"{', '.join(file.names)} in {file.dtype}, {memory.size(file.path.stat().st_size)}",
+        "holds": f"{', '.join(file.names)} in {file.dtype}, {size}",
         "cells": str(list(file.grid.cells)),
         "written by": ", ".join(f"{name} {version}" for name, version in file.versions.items()),
     }

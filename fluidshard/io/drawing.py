@@ -94,7 +94,8 @@ def draw(
         panels[0].set_title(caption)
     for i, (panel, what) in enumerate(zip(panels, wanted, strict=True)):
         values = view.values(what)
-        scale = choose_scale(values if span is None else span[i], log, vmin, vmax)
+        shown = values if span is None else span[i]
+        scale = choose_scale(shown, log if what.never_zero else bool(log), vmin, vmax)
         panel.set_xlabel(f"${AXES[view.axes[0]]}$")
         if len(view.axes) == 1:
             if span is not None:

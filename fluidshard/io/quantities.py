@@ -82,8 +82,7 @@ class Region:
 
 
 def _norm(components: Sequence[np.ndarray]) -> np.ndarray:
-    norm: np.ndarray = np.sqrt(sum(c * c for c in components))
-    return norm
+    return np.asarray(np.sqrt(sum(c * c for c in components)))
 
 
 class Quantity(NamedTuple):
@@ -91,6 +90,11 @@ class Quantity(NamedTuple):
     label: str
     colours: str  # for values of one sign
     compute: Callable[[Region], np.ndarray]
+
+    @property
+    def never_zero(self) -> bool:
+        """If it can be, a logarithmic scale would mostly show the tails that run ahead of waves."""
+        return self.name in ("rho", "p", "temperature", "beta")
 
 
 def _stored(name: str, label: str, colours: str) -> Quantity:
