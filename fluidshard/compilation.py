@@ -55,7 +55,8 @@ def _compile(stepper: Stepper) -> Phases:
     ]
     begin = phases.begin.lower(numbers, stepper.place, fields).compile()
     work = begin.out_info[1]
-    advance = phases.advance.lower((numbers, Clock(real, whole, real)), stepper.place, work)
+    donating = jax.jit(phases.advance.__wrapped__, donate_argnums=2)
+    advance = donating.lower((numbers, Clock(real, whole, real, real)), stepper.place, work)
     return Phases(
         begin, advance.compile(), phases.finish.lower(stepper.place, work.current).compile()
     )

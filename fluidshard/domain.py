@@ -26,6 +26,7 @@ class Domain:
     grid: Grid
     backend: Backend
     layout: Layout
+    walls: frozenset[tuple[int, int]]  # by axis and side; no field crosses them
 
     @property
     def blocks(self) -> list[int]:
@@ -70,7 +71,6 @@ class Setup:
 
     @classmethod
     def of(cls, model: Any) -> "Setup":
-        wraps = tuple(lower == periodic for lower, _ in model.boundaries)
         scheme = Scheme(
             jax.tree.structure(model.physics),
             model.physics.fields,
@@ -81,10 +81,15 @@ class Setup:
             model.dtype,
         )
         return cls(
-            _domain(model.grid, model.parallel, wraps), scheme, model.boundaries, model.kernel
+            _domain(model.grid, model.parallel, model.boundaries),
+            scheme,
+            model.boundaries,
+            model.kernel,
         )
 
 
 @functools.lru_cache(maxsize=64)
-def _domain(grid: Grid, backend: Backend, wraps: tuple[bool, ...]) -> Domain:
-    return Domain(grid, backend, backend.layout(grid.shape, wraps))
+def _domain(grid: Grid, backend: Backend, sides: Sides) -> Domain:
+    wraps = tuple(lower == periodic for lower, _ in sides)
+    walls = frozenset((a, s) for a in range(3) for s in range(2) if sides[a][s].mirror)
+    return Domain(grid, backend, backend.layout(grid.shape, wraps), walls)

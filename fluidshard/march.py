@@ -44,17 +44,18 @@ class March:
             self.phases = compilation.on_all_processes(self.stepper)
             fields = jax.device_put(fields, self.phases.begin.input_shardings[0][2])
         dt, self.work = self.phases.begin(self.numbers, self.stepper.place, fields)
-        self.clock = on_host(Clock(state.time, state.step, dt))
+        self.clock = on_host(Clock(state.time, state.step, dt, state.time))
         self.chunk = max(2, _FIRST_CHUNK_UPDATES // int(np.prod(setup.domain.layout.capacity)))
 
     def in_one_loop(self, until: Any, steps: Any) -> State:
         goal, first = self.goal(until, steps), self.clock
         self.clock, work = self.phases.advance((goal, first), self.stepper.place, self.work)
-        if work.following is not None:
+        if self.stepper.program.in_place:
             odd = (self.clock.step - first.step) % 2 == 1
             work = work._replace(current=jnp.where(odd, work.following, work.current))
         state = self._state(work.current)
         for failed, message in (
+            ((goal.cfl <= 0) | (goal.cfl > 1 / len(state.grid.axes)), "this cfl is unstable"),
             (goal.until < first.time, "until lies before the state's time"),
             (
                 stuck(self.clock, goal.until),
@@ -83,6 +84,15 @@ class March:
             raise health.diagnose(self.state(), between, float(self.clock.dt))
         return bool(unfinished(self.clock, goal))
 
+    def step_back(self) -> bool:
+        """Undo the last step, if there was one, to look at the state. The march ends there."""
+        clock = self.clock
+        if clock.step == self.template.step:
+            return False
+        self.work = Work(self.work.following, None, None)
+        self.clock = clock._replace(time=clock.earlier, step=clock.step - 1)
+        return True
+
     def host(self) -> HostState:
         """The state on the host. On a CPU it is a view of the blocks: drop it before stepping."""
         program, domain = self.stepper.program, self.template.domain
@@ -108,7 +118,7 @@ class March:
         clock, work = self.phases.advance((goal, before), self.stepper.place, self.work)
         self.clock = jax.device_get(clock)
         taken = int(self.clock.step - before.step)
-        swap = taken % 2 and work.following is not None
+        swap = taken % 2 and self.stepper.program.in_place
         self.work = Work(work.following, work.current, work.between) if swap else work
         return taken
 

@@ -10,7 +10,7 @@ from fluidshard.domain import Domain, Setup
 from fluidshard.parallel import resources
 from fluidshard.stepper import Stepper
 
-_XLA_BLOCKS = 16  # that XLA's temporaries come to
+_XLA_BLOCKS = 17  # that XLA's temporaries come to
 
 
 def marching(stepper: Stepper) -> int:

@@ -5,6 +5,7 @@ broadcast, and for MHD `faces`, which do not. Functions are evaluated one operat
 purpose: fused by XLA, the last bit of a value would depend on the shape of the block.
 """
 
+import zlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -32,6 +33,13 @@ class UserSampler:
         self.initial, self.magnetic, self.single = initial, magnetic, False
         self.grid, self.periodic = domain.grid, domain.layout.periodic
         self.divided = domain.layout.count > 1
+        if isinstance(initial, Gas) and domain.backend.processes > 1:
+            arrays = (np.asarray(leaf, float, order="C") for leaf in jax.tree.leaves(initial))
+            if len(set(domain.collect([tuple(zlib.crc32(a.data) for a in arrays)]))) > 1:
+                raise ValueError(
+                    "whole arrays must be the same on every process, but these differ; seed any "
+                    "random numbers, or use a function with at.noise(seed)"
+                )
 
     def sample(self, box: Box) -> tuple[Gas, dict[int, Array]]:
         """The gas, and the field on each periodic upper side that `box` touches.

@@ -1,7 +1,7 @@
 """The state of a simulation, and ways to look at it."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -25,6 +25,16 @@ class Piece(NamedTuple):
     gas: Gas
 
 
+def _per_member(getter: Callable[[Any], Array]) -> Any:
+    """A property that also serves a batch of states, as `jax.vmap` returns."""
+
+    @functools.wraps(getter)
+    def get(state: Any) -> Array:
+        return jax.vmap(get)(state) if np.ndim(state.time) else getter(state)
+
+    return property(get)
+
+
 class State(eqx.Module):
     """The gas at one time. Arrays are `[x, y, z]`, and vectors have a first axis of three."""
 
@@ -43,29 +53,30 @@ class State(eqx.Module):
     def dtype(self) -> np.dtype:
         return self.fields["rho"].dtype
 
-    @property
+    @_per_member
     def rho(self) -> Array:
         """Density."""
         stored = self._whole(self.physics.fields[0])
         return squeezed(scaled(stored, self.units.root_density, 2), self.grid)
 
-    @property
+    @_per_member
     def v(self) -> Array:
         """Velocity."""
         return squeezed(self._whole_gas().v, self.grid)
 
-    @property
+    @_per_member
     def p(self) -> Array:
         """Gas pressure."""
         return squeezed(self._whole_gas().p, self.grid)
 
-    @property
+    @_per_member
     def B(self) -> Array:
         """The magnetic field at cell centres; None for Euler."""
         return squeezed(self._whole_gas().B, self.grid) if self.physics.magnetic else None
 
     def gather(self) -> Gas:
         """The whole grid as NumPy arrays, on every process. All processes must call it."""
+        self._require_single()
         fields = [self._gathered(field) for field in self.physics.fields]
         gas = gas_of(fields, *on_host((self.physics, self.units)), self.grid.axes)
         return for_users(gas, self.grid)
@@ -98,6 +109,7 @@ class State(eqx.Module):
     def host(self, pieces: Iterable[Sequence[Any]] | None = None) -> HostState:
         """This process's part, from its own fields or from `pieces`: the like, block by block."""
         domain, layout, fields = self.domain, self.domain.layout, self.physics.fields
+        self._require_single()
         if pieces is None:
             pieces = zip(
                 *(domain.backend.pieces(layout, self.fields[f.name]) for f in fields), strict=True
@@ -121,14 +133,16 @@ class State(eqx.Module):
             ("fields", [f.name for f in self.physics.fields], [f.name for f in scheme.fields]),
             ("dtype", self.dtype.name, scheme.dtype),
             ("periodic axes", self.domain.layout.periodic, domain.layout.periodic),
+            *[("walls at", sorted(self.domain.walls), sorted(domain.walls))]
+            * self.physics.magnetic,
         ):
             if mine != wanted:
                 raise ValueError(
                     f"the state has {what} {mine}, but the model has {wanted}; make the state "
                     "with this model, as in model.state(state.gather())"
                 )
-        if domain == self.domain:
-            return self
+        if (domain.backend, domain.layout) == (self.domain.backend, self.domain.layout):
+            return dataclasses.replace(self, domain=domain)
         if len(self.domain.blocks) < self.domain.layout.count:
             raise ValueError("the state is spread over processes in another way than the model")
         fields = {}
@@ -138,6 +152,12 @@ class State(eqx.Module):
             fields[field.name] = distribute(domain, field, pieces)
         time, step, units = on_host((self.time, self.step, self.units))
         return State(fields, time, step, units, self.physics, domain)
+
+    def _require_single(self) -> None:
+        if np.ndim(self.time):
+            raise ValueError(
+                "this is a batch of states; pick one by jax.tree.map(lambda a: a[i], _)"
+            )
 
     def _whole(self, field: Field) -> jax.Array:
         layout = self.domain.layout

@@ -34,13 +34,14 @@ class Clock(NamedTuple):
     time: Any
     step: Any
     dt: Any  # the longest next step; 0 once the gas is unphysical
+    earlier: Any  # the time before the last step
 
 
 class Work(NamedTuple):
     """The blocks of a march. With an in-place program, steps go to and fro between two."""
 
     current: Any
-    following: Any
+    following: Any  # which between steps holds the state before the last
     between: Any  # the stage before the last
 
 
@@ -59,10 +60,10 @@ def unfinished(clock: Clock, numbers: Numbers) -> Any:
 
 
 class Phases(NamedTuple):
-    """The functions of a march, each under `jit` or compiled."""
+    """The functions of a march, under `jit`, or compiled; then `advance` takes the work over."""
 
     begin: Any  # (numbers, place, fields) -> (the longest first step, work)
-    advance: Any  # ((numbers, clock), place, work) -> (clock, work), and takes the work over
+    advance: Any  # ((numbers, clock), place, work) -> (clock, work)
     finish: Any  # (place, block) -> fields
 
 
@@ -96,7 +97,7 @@ class Stepper:
             pairs = zip(on_blocks(self._finish, None, place, block)[1], extras, strict=True)
             return [self.backend.from_stepping(stored, field, extra) for field, extra in pairs]
 
-        self.phases = Phases(jax.jit(begin), jax.jit(advance, donate_argnums=2), jax.jit(finish))
+        self.phases = Phases(jax.jit(begin), jax.jit(advance), jax.jit(finish))
         self.compiled: Phases | None = None  # by the module `compilation`
 
     def _obstacle_to_fusing(self) -> str | None:
@@ -158,7 +159,7 @@ class Stepper:
         scalars = self._scalars(numbers, 0.0)
         _, rate = self.program.apply(-1, [current], place.profiles, scalars, place.extent, None)
         between = self.program.spare(current)
-        following = self.program.spare(between) if self.program.in_place else None
+        following = self.program.spare(between)
         return self._longest_step(numbers, rate), Work(current, following, between)
 
     def _advance(self, common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
@@ -171,7 +172,7 @@ class Stepper:
         def body(carry: tuple[Clock, Work]) -> tuple[Clock, Work]:
             clock, (old, new, between) = self._step(numbers, place, place.extent, *carry)
             if not self.program.in_place:
-                return clock, Work(new, None, between)
+                return clock, Work(new, old, between)
             # Swapping the blocks would make XLA copy them, so a second step leads back. If the
             # goal is reached already, it is taken on no cells.
             back = Work(new, old, between)
@@ -204,7 +205,8 @@ class Stepper:
             )
             source = target
         time = jnp.where(clock.dt < left, clock.time + dt, numbers.until)
-        return Clock(time, clock.step + 1, self._longest_step(numbers, rate)), Work(*blocks)
+        longest = self._longest_step(numbers, rate)
+        return Clock(time, clock.step + 1, longest, clock.time), Work(*blocks)
 
     def _finish(self, _: None, place: Place, block: jax.Array) -> tuple[None, list[jax.Array]]:
         layout, pieces = self.layout, []

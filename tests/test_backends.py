@@ -112,6 +112,8 @@ def test_ranks_hold_parts_and_groups_of_ranks_run_apart(tmp_path):
         figure.savefig(f"{world.rank}.png")
         with pytest.raises(ValueError, match="pressure p is -1 in cell .39."):
             problem.model().state(lambda at: fs.Gas(rho=1, p=np.where(at.x > 0.98, -1, 1)))
+        with pytest.raises(ValueError, match="the same on every process"):
+            problem.model().state(fs.Gas(rho=np.random.uniform(1, 2, 40), p=1))
         if world.rank == 2:
             state.fields["energy"] = state.fields["energy"].at[1].set(np.nan)
         with pytest.raises(fs.UnphysicalError, match="pressure p is nan in cell .27."):

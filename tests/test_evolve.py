@@ -108,6 +108,14 @@ def test_under_vmap_from_traced_initial_data():
     np.testing.assert_allclose(jax.vmap(density)(gammas, speeds), wanted, 1e-13)
 
 
+def test_a_batch_of_states_has_batches_of_values(model):
+    batch = jax.vmap(lambda rho: model.state(fs.Gas(rho=rho, p=1, B=0)))(jnp.array([1.0, 100]))
+    np.testing.assert_array_equal(batch.rho[:, 3, 4], [1, 100])
+    assert batch.v.shape == (2, 3, 19, 23)
+    with pytest.raises(ValueError, match="batch"):
+        batch.gather()
+
+
 def test_a_users_own_methods_run_fused(model, state):
     def lax_friedrichs(left, right, physics):
         def speed(gas):

@@ -75,6 +75,9 @@ REFUSALS = {
     "steps must be a whole": lambda: fs.evolve(euler(), still(), steps=-1),
     "lies before": lambda: fs.evolve(euler(), still(), until=-1),
     "comes from model.state": lambda: fs.evolve(euler(), fs.Gas(rho=1, p=1), until=1),
+    "the state has walls": lambda: fs.evolve(
+        mhd(boundaries="reflecting"), mhd(boundaries="outflow").state(swirl(True)), until=1
+    ),
     "the state has fields": lambda: fs.evolve(mhd(), still(), until=1),
     "the state has grid": lambda: fs.evolve(fs.Model(fs.Grid(8), fs.Euler()), still(), until=1),
 }

@@ -2,10 +2,12 @@
 
 import dataclasses
 import os
+import re
 import signal
 import time
 from datetime import timedelta
 
+import h5py
 import numpy as np
 import pytest
 from helpers import after, assert_same, swirl
@@ -291,3 +293,72 @@ def test_mistakes_are_refused_before_anything_is_written(run, tmp_path, options,
 )
 def test_durations_as_people_type_them(duration):
     assert seconds(duration, "limit") == 5400
+
+
+@pytest.mark.parametrize("kernel", ["fused", "xla"])
+def test_an_unphysical_run_leaves_its_last_good_state(run, tmp_path, kernel):
+    def apart(at):
+        v = np.where(at.x < 0.5, -30, 30)
+        return fs.Gas(rho=1, p=1e-6, v=(v, v, 0))
+
+    using = fs.Model(fs.Grid(32), fs.Euler(1.4), boundaries=fs.outflow, kernel=kernel)
+    with pytest.raises(fs.UnphysicalError, match=r"last_good\.h5") as caught:
+        run(initial=apart, using=using)
+    kept = fs.open(tmp_path).latest()
+    wanted = fs.evolve(using, using.state(apart), steps=caught.value.state.step - 1)
+    assert (kept.time, kept.step) == (wanted.time, wanted.step)
+    assert_same(kept.gather(), wanted.gather())
+
+
+def test_foreign_files_are_refused_and_kept(run, tmp_path):
+    run(0.1)
+    h5py.File(tmp_path / "checkpoint_5000.h5", "w").close()
+    with pytest.raises(ValueError, match=r"checkpoint_5000.h5 .* not fluidshard's"):
+        run(0.2)
+    (tmp_path / "checkpoint_5000.h5").unlink()
+    for name in ("run.json", "history.csv"):
+        (tmp_path / name).write_text("[1,\n2]\n")
+        with pytest.raises(ValueError, match=name):
+            run(0.2)
+        (tmp_path / name).unlink()
+    run(0.2)
+    with (tmp_path / "history.csv").open("a") as file:
+        file.write("\0\0\0\n")
+    assert run(0.3).finished
+    with pytest.raises(OSError, match="cannot write"):
+        run(directory=tmp_path / "run.json" / "below")
+
+
+def test_other_methods_drop_the_snapshots_of_the_abandoned_course(run, tmp_path):
+    run(0.1, snapshots=TENTHS)
+    with pytest.raises(ZeroDivisionError):
+        run(0.5, snapshots=TENTHS, callbacks=[([0.35], lambda state: 1 / 0)])
+    with pytest.warns(UserWarning, match="other methods"):
+        run(0.15, snapshots=[fs.Every(time=np.float32(0.1))], using=model(cfl=0.2))
+    assert [s.time for s in fs.open(tmp_path).snapshots] == [0, 0.1]
+
+
+def test_a_run_without_checkpoints_is_not_requeued_or_cut_back(run):
+    run(0.1)
+    assert run(0.3, checkpoints=None, snapshots=TENTHS, wall_limit=1e-6).exit_status == 76
+    run(0.3, checkpoints=None)
+    with pytest.raises(ValueError, match="has reached"):
+        run(0.2)
+
+
+def test_integrals_do_not_underflow_in_float32(run, tmp_path):
+    using = fs.Model(fs.Grid(16), fs.Euler(), dtype="float32")
+    run(0, fs.Gas(rho=1e-24, p=1e-12), using=using, integrals={"em": lambda gas, at: gas.rho**2})
+    assert fs.open(tmp_path).history.em[0] / 1e-48 == pytest.approx(1)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_progress_is_a_bar_or_plain_lines(run, capsys, monkeypatch, terminal):
+    monkeypatch.setattr("fluidshard.driver.report._LOG_SECONDS", 0)
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "200")
+    run(0.1)
+    told = capsys.readouterr().err
+    assert re.search(r"time 0.1 of 0.1, [\d.]+ M updates/s, 0:00:00 left", told)
+    assert ("\x1b[" in told) == terminal

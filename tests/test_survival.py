@@ -124,6 +124,32 @@ def test_pieces_land_in_their_places_and_refine_alike(tmp_path):
             )
 
 
+@pytest.mark.parametrize("full", [0, 1])
+def test_a_full_disk_is_an_error_on_all_ranks_and_the_checkpoint_stays(tmp_path, full):
+    launch.script(
+        f"""
+        import resource, pytest, fluidshard as fs
+        problem = fs.problems.sod(4000)
+        model = problem.model()
+
+        def run(until):
+            return fs.run(model, problem.initial, until=until, directory=".")
+
+        run(0.001)
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if model.parallel.process == {full}:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, usual[1]))
+        with pytest.raises(OSError, match="cannot write .*checkpoint"):
+            run(0.002)
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert [checkpoint.time for checkpoint in fs.open(".").checkpoints] == [0.001]
+        assert run(0.002).finished
+        """,
+        ranks=2,
+        cwd=tmp_path,
+    )
+
+
 @pytest.mark.parametrize(("status", "requeued"), [(0, False), (75, True), (76, False), (1, False)])
 def test_the_job_script_requeues_only_an_interrupted_run(tmp_path, status, requeued):
     for name, text in {"srun": f"exit {status}", "scontrol": 'echo "$@" > asked'}.items():

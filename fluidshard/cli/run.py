@@ -153,16 +153,18 @@ def _draw(problem: Problem, state: State, name: str) -> Any:
     return figure
 
 
+def _conservation(history: History, last: State) -> str:
+    """The relative change of each total; that of momentum against all energy being kinetic."""
+    change = {name: abs(total - history[name][0]) for name, total in last.totals().items()}
+    mass, energy = history.mass[0], history.energy[0]
+    momentum = max(change[f"momentum_{axis}"] for axis in "xyz") / math.sqrt(2 * mass * energy)
+    text = f"mass {change['mass'] / mass:.1e}, momentum {momentum:.1e}, "
+    text += f"energy {change['energy'] / energy:.1e}"
+    return text if all(last.domain.layout.periodic) else f"{text} (the sides take part)"
+
+
 def _accuracy(problem: Problem, history: History, last: State) -> dict[str, str]:
-    after = last.totals()
-    before = {name: history[name][0] for name in after}
-    scales = dict.fromkeys(before, math.sqrt(2 * before["mass"]) * math.sqrt(before["energy"]))
-    scales |= {name: before[name] for name in ("mass", "energy")}
-    change = {name: abs(after[name] - before[name]) / scales[name] for name in before}
-    momentum = max(value for name, value in change.items() if name.startswith("momentum"))
-    text = f"mass {change['mass']:.1e}, momentum {momentum:.1e}, energy {change['energy']:.1e}"
-    closed = all(last.domain.layout.periodic)
-    rows = {"conservation": f"{text}" + (" (the sides take part)" if not closed else "")}
+    rows = {"conservation": _conservation(history, last)} if history else {}
     if last.physics.magnetic:
         rows["div B"] = f"{last.div_B():.1e} of |B| / dx"
     if solution := problem.exact:

@@ -30,6 +30,7 @@ class Archive:
     def __init__(self, path: Path, domain: Domain) -> None:
         self.path, self.domain = path, domain
         self.damaged: set[Path] = set()
+        self.manifest: dict[str, Any] = {}
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -37,12 +38,14 @@ class Archive:
         with contextlib.ExitStack() as stack:
 
             def take() -> None:
-                self.path.mkdir(parents=True, exist_ok=True)
                 try:
+                    self.path.mkdir(parents=True, exist_ok=True)
                     lock = stack.enter_context((self.path / ".lock").open("a"))
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise OSError(f"another job is writing to {self.path}") from None
+                except OSError as error:
+                    raise layout.cannot_write(self.path, error) from None
                 self._drop_partial_files()
                 stack.callback(self._drop_partial_files)
 
@@ -53,10 +56,8 @@ class Archive:
         """Move the output to a new folder, unless it is that of this very job, now requeued."""
 
         def move() -> Path | None:
-            manifest, job = self._manifest(), os.environ.get("SLURM_JOB_ID")
-            requeued = (
-                int(os.environ.get("SLURM_RESTART_COUNT", "0")) and manifest.get("job") == job
-            )
+            job, restarts = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_RESTART_COUNT")
+            requeued = int(restarts or 0) and files.manifest(self.path).get("job") == job
             if requeued or not (paths := files.output_paths(self.path)):
                 return None
             folders = (self.path / f"previous-{n}" for n in itertools.count(1))
@@ -70,11 +71,14 @@ class Archive:
 
     def resume_point(self) -> tuple[Checkpoint | None, Mapping[str, Any] | None]:
         """The newest sound checkpoint and the records of the run, as far as there are any."""
+        self.manifest = manifest = self.domain.on_first(lambda: files.manifest(self.path))
         paths = self.domain.on_first(lambda: files.checkpoint_paths(self.path))
         for path in reversed(paths):
             try:
                 with self.domain.together():
                     checkpoint = open_file(path)
+                if not isinstance(checkpoint, Checkpoint):
+                    raise ValueError(f"{path} is named like a checkpoint, but is a snapshot")
                 verify(self.domain, checkpoint)
             except DamagedFileError as error:
                 self.damaged.add(path)
@@ -82,9 +86,7 @@ class Archive:
                     warnings.warn(f"{error}; trying the checkpoint before it", stacklevel=4)
                 continue
             return checkpoint, {name: checkpoint.record(name) for name in ("settings", "initial")}
-        manifest, used = self.domain.on_first(
-            lambda: (self._manifest(), files.output_paths(self.path))
-        )
+        used = self.domain.on_first(lambda: files.output_paths(self.path))
         if paths or (used and manifest.get("checkpointed", True)):
             raise ValueError(
                 f"{self.path} holds output, but no sound checkpoint to resume. {_WAYS_OUT}"
@@ -103,11 +105,12 @@ class Archive:
                 "To branch, give one of its checkpoints as the initial data of a new directory"
             )
 
-    def note(self, records: Mapping[str, Any], checkpointed: bool) -> None:
-        """Until `checkpointed`, a killed run may simply begin again."""
+    def note(self, records: Mapping[str, Any], checkpointed: bool, ended: float = 0) -> None:
+        """Until `checkpointed`, a killed run may begin again. One that writes none notes its end."""
         job = os.environ.get("SLURM_JOB_ID")
         manifest = {"format_version": layout.VERSION, "checkpointed": checkpointed, "job": job}
-        text = json.dumps({**manifest, **records})
+        ended = max(ended, self.manifest.get("ended", 0))
+        text = json.dumps({**manifest, "ended": ended, **records})
         self.domain.on_first(lambda: layout.write_text(self.path / files.MANIFEST, text))
 
     def checkpoint(self, host: HostState, records: Mapping[str, Any]) -> None:
@@ -116,9 +119,10 @@ class Archive:
                 layout.sync(self.path / files.HISTORY)
 
         def prune() -> None:
-            sound = [p for p in files.checkpoint_paths(self.path) if p not in self.damaged]
-            for old in [*sound[:-_KEPT], *self.damaged]:
-                old.unlink(missing_ok=True)
+            for damaged in self.damaged:
+                damaged.replace(damaged.with_suffix(".damaged"))
+            for old in files.checkpoint_paths(self.path)[:-_KEPT]:
+                old.unlink()
 
         path = files.checkpoint_path(self.path, host.step)
         self.domain.on_first(flush_history)
@@ -126,12 +130,6 @@ class Archive:
         self.damaged.discard(path)
         self.domain.on_first(prune)
         self.damaged.clear()
-
-    def _manifest(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.path / files.MANIFEST).read_bytes()))
-        except (FileNotFoundError, ValueError):
-            return {}
 
     def _drop_partial_files(self) -> None:
         for path in self.path.glob(f"{layout.PARTIAL}*"):

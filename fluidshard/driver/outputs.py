@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from fluidshard import options
-from fluidshard.driver.schedules import schedule
+from fluidshard.driver.schedules import Every, schedule
 from fluidshard.fields import Box, for_users
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Grid, Points
@@ -73,11 +74,14 @@ class Series:
         if path.exists():
             if _same(partial, path):
                 return partial.unlink()
-            # The run has taken another course, so the later files belong to none.
-            for later, stale in files.snapshot_paths(self.directory)[self.name].items():
-                if later > number:
-                    stale.unlink()
+            self.drop(number + 1)
         return layout.publish(partial, path)
+
+    def drop(self, first: int) -> None:
+        """Remove the files from a number on, once the run has taken another course than theirs."""
+        for number, stale in files.snapshot_paths(self.directory).get(self.name, {}).items():
+            if number >= first:
+                stale.unlink()
 
 
 def _same(new: Path, old: Path) -> bool:
@@ -104,7 +108,9 @@ def _layers(grid: Grid, cuts: Mapping[int, float]) -> Box:
 def all_series(given: Any, model: Model, directory: Path) -> list[Series]:
     if given is None or given is False:
         return []
-    several = isinstance(given, list | tuple) and any(isinstance(g, Snapshots) for g in given)
+    several = isinstance(given, list | tuple) and any(
+        isinstance(g, Snapshots | Every) for g in given
+    )
     wanted = [
         g if isinstance(g, Snapshots) else Snapshots(g) for g in (given if several else [given])
     ]
@@ -134,7 +140,8 @@ class HistoryFile:
         rows = files.history_rows(self.path)
         rows = [row for row in rows if step is not None and int(row["step"]) <= step]
         self.columns = list(rows[0]) if rows else []
-        self._rewrite(rows)
+        if self.path.exists():
+            self._rewrite(rows)
 
     def add(self, host: HostState, dt: float) -> None:
         row = {"step": host.step, "time": host.time, "dt": dt, **host.totals(), **host.energies()}
@@ -147,7 +154,9 @@ class HistoryFile:
 
     def _sums(self, host: HostState, box: Box) -> list[float]:
         grid, sums = host.domain.grid, []
-        gas, at = for_users(host.gas(box), grid), Points.centres(grid, box, host.time)
+        # In physical units, a product of float32 values could underflow.
+        gas = jax.tree.map(lambda values: values.astype(float), for_users(host.gas(box), grid))
+        at = Points.centres(grid, box, host.time)
         for name, density in self.integrals.items():
             values = np.asarray(density(gas, at), float)
             if values.ndim != grid.ndim:
@@ -162,7 +171,7 @@ class HistoryFile:
         if new := [name for name in row if name not in self.columns]:
             self.columns += new
             self._rewrite(files.history_rows(self.path))
-        with self.path.open("a", encoding="utf-8", newline="") as file:
+        with layout.writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
             csv.DictWriter(file, self.columns, lineterminator="\n").writerow(row)
 
     def _rewrite(self, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -19,7 +19,10 @@ from fluidshard.driver.outputs import HistoryFile, Integral, all_series
 from fluidshard.driver.report import Report
 from fluidshard.driver.schedules import Alarm, Every, same_time, schedule, seconds
 from fluidshard.driver.signature import signature
+from fluidshard.health import UnphysicalError
 from fluidshard.io import settings
+from fluidshard.io.directory import LAST_GOOD
+from fluidshard.io.format import write_checkpoint
 from fluidshard.io.restore import load
 from fluidshard.march import March
 from fluidshard.model import Model
@@ -37,6 +40,7 @@ class Result:
 
     state: State
     reason: str | None
+    exit_status: int  # 0 if finished, 75 if it should be requeued, and 76 if it should not
     directory: Path
     steps: int  # that this call took
     compile_seconds: float
@@ -45,13 +49,6 @@ class Result:
     @property
     def finished(self) -> bool:
         return self.reason is None
-
-    @property
-    def exit_status(self) -> int:
-        """0 if finished, 75 if it should be requeued, and 76 if the user stopped it."""
-        return (
-            0 if self.finished else STOPPED if self.reason in stopping.BY_THE_USER else INTERRUPTED
-        )
 
 
 def run(
@@ -101,7 +98,11 @@ def run(
             if start_over and (folder := job.archive.set_aside()):
                 report.say(f"moved the old output to {folder}")
             job.start(report)
-            return job.work(report, signals)
+            try:
+                return job.work(report, signals)
+            except UnphysicalError as error:
+                job.keep_last_good_state(error)
+                raise
 
 
 class _Job:
@@ -164,19 +165,17 @@ class _Job:
         """Resume if there is a run to resume, and compile."""
         checkpoint, old = self.archive.resume_point()
         self.saved_step = checkpoint.step if checkpoint else None
+        changes = changed(old["settings"], self.methods) if old else []
         if old:
             self.archive.require_match(old, self.identity, self.records["initial"])
             self.records["initial"] = old["initial"]
-            if (
-                changes := changed(old["settings"], self.methods)
-            ) and self.domain.backend.process == 0:
-                warnings.warn(
-                    f"the run goes on with other methods ({'; '.join(changes)})", stacklevel=3
-                )
+        if changes and self.domain.backend.process == 0:
+            warnings.warn(f"the run goes on with other methods: {'; '.join(changes)}", stacklevel=3)
         if checkpoint:
-            if self.until < checkpoint.time and not same_time(self.until, checkpoint.time):
+            reached = max(checkpoint.time, self.archive.manifest.get("ended", 0))
+            if self.until < reached and not same_time(self.until, reached):
                 raise ValueError(
-                    f"until={self.until} lies before time {checkpoint.time}, which the run in "
+                    f"until={self.until} lies before time {reached}, which the run in "
                     f"{self.archive.path} has reached; use another directory, or start over"
                 )
             del self.state
@@ -192,10 +191,13 @@ class _Job:
         self.records["settings"]["kernel"] = self.march.stepper.program.describe()
         self.archive.note(self.records, checkpointed=checkpoint is not None)
         self.domain.on_first(lambda: self.history.cut_back(self.saved_step))
+        for series in self.series if changes else ():
+            self.domain.on_first(partial(series.drop, self.written.get(series.name, 0)))
 
     def work(self, report: Report, signals: list[str]) -> Result:
         march, first, stepping = self.march, int(self.march.clock.step), 0.0
         (wall, reason), now = self._poll(signals), self._now()
+        began = wall
         actions: list[tuple[Any, Callable[[], Any]]] = [
             *((series.when, partial(self._snapshot, series)) for series in self.series),
             *((when, partial(self._call, function)) for when, function in self.callbacks),
@@ -225,26 +227,39 @@ class _Job:
             # Leave time for another turn like this one, and for the checkpoint after it.
             if wall + 2 * (wall - before + self.writing) > self.limit:
                 reason = reason or stopping.WALL_LIMIT
-            report.progress(
-                now[0], self.until, now[1], self.model.grid.size * (now[1] - first) / stepping
-            )
+            rate = self.model.grid.size * (now[1] - first) / stepping
+            left = (self.until - now[0]) / float(march.clock.dt) * (wall - began) / (now[1] - first)
+            report.progress(now[0], self.until, now[1], rate, left)
 
         reason = reason if now[0] < self.until else None
         if self.checkpoints:
             self._checkpoint()
         elif reason is None:
-            self.archive.note(self.records, checkpointed=True)
+            self.archive.note(self.records, checkpointed=True, ended=now[0])
         self.domain.on_first(lambda: stopping.remove_stop_files(self.archive.path))
         ending = f"stopped by {reason}" if reason else "finished"
         report.say(f"{ending} at step {now[1]}, time {now[0]:.6g}")
+        requeue = self.checkpoints and reason not in stopping.BY_THE_USER
         return Result(
             march.finish(),
             reason,
+            0 if reason is None else INTERRUPTED if requeue else STOPPED,
             self.archive.path,
             now[1] - first,
             self.compile_seconds,
             stepping,
         )
+
+    def keep_last_good_state(self, error: UnphysicalError) -> None:
+        """Apart from the checkpoints: a step short of failing is a poor place to resume from."""
+        if (
+            error.state is not None
+            and error.state.step == self._now()[1]
+            and self.march.step_back()
+        ):
+            path = self.archive.path / LAST_GOOD
+            write_checkpoint(self.march.host(), path, {**self.records, "snapshots": self.written})
+            error.args = (f"{error}. The state one step before is in {path}",)
 
     def _now(self) -> tuple[float, int]:
         return float(self.march.clock.time), int(self.march.clock.step)

@@ -52,6 +52,12 @@ def _parsed(given: str, name: str) -> float:
     return sum(float(n) * _UNITS[unit] for n, unit in re.findall(term, text))
 
 
+def _as_typed(time: Any, name: str) -> float:
+    """Through its shortest decimal, so that a float32 0.1 is 0.1."""
+    number(time, name)
+    return float(str(np.asarray(time)[()]))
+
+
 def same_time(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=CLOSE)
 
@@ -71,7 +77,7 @@ class Every:
             object.__setattr__(self, "steps", whole_number(self.steps, "steps", 1))
         elif self.wall is not None:
             object.__setattr__(self, "wall", seconds(self.wall, "wall"))
-        elif (time := float(number(self.time, "time"))) > 0:
+        elif (time := _as_typed(self.time, "time")) > 0:
             object.__setattr__(self, "time", time)
         else:
             raise ValueError(f"time must be above 0, not {self.time}")
@@ -103,7 +109,7 @@ def schedule(given: Any, name: str) -> Every | At:
             f"{name}={given!r} does not say when; give a list of times, or fs.Every with time=, "
             "steps= or wall="
         )
-    times = sorted(float(number(time, name)) for time in given)
+    times = sorted(_as_typed(time, name) for time in given)
     if times and times[0] < 0:
         raise ValueError(f"{name} lists the time {times[0]}, but runs start at 0")
     return At(tuple(times))

@@ -1,5 +1,6 @@
 """`fs.open`, and the names of the files in a run's directory."""
 
+import contextlib
 import csv
 import json
 import os
@@ -10,9 +11,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from fluidshard.io.reader import Checkpoint, Snapshot, open_file
+from fluidshard.io.reader import Checkpoint, Snapshot, open_file, require_version
 
-MANIFEST, HISTORY = "run.json", "history.csv"
+MANIFEST, HISTORY, LAST_GOOD = "run.json", "history.csv", "last_good.h5"
 MAIN_SERIES = "snapshot"
 _CHECKPOINT, _SNAPSHOT = re.compile(r"checkpoint_(\d+)\.h5"), re.compile(r"([\w-]+)_(\d+)\.vtkhdf")
 
@@ -43,14 +44,34 @@ def snapshot_paths(directory: Path) -> dict[str, dict[int, Path]]:
 def output_paths(directory: Path) -> list[Path]:
     """Everything that a run has written."""
     snapshots = [path for series in snapshot_paths(directory).values() for path in series.values()]
-    others = [directory / name for name in (HISTORY, MANIFEST) if (directory / name).exists()]
+    others = [
+        directory / name for name in (LAST_GOOD, HISTORY, MANIFEST) if (directory / name).exists()
+    ]
     return [*checkpoint_paths(directory), *snapshots, *others]
 
 
 def history_rows(path: Path) -> list[dict[str, str]]:
-    """The whole rows: a running or killed job may have written a part of the last."""
+    """The whole rows: a job may be writing the last, and a node's crash may leave NULs."""
     text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-    return list(csv.DictReader(text[: text.rfind("\n") + 1].splitlines()))
+    lines = [line for line in text[: text.rfind("\n") + 1].splitlines() if "\0" not in line]
+    rows = list(csv.DictReader(lines))
+    if not all((row.get("step") or "").isdigit() and None not in row for row in rows):
+        raise ValueError(
+            f"{path} is not a history of fluidshard's, or has been edited; move it away"
+        )
+    return rows
+
+
+def manifest(directory: Path) -> dict[str, Any]:
+    """What `run.json` holds, if it is there."""
+    if not (path := directory / MANIFEST).exists():
+        return {}
+    with contextlib.suppress(ValueError):
+        records = json.loads(path.read_bytes())
+        if isinstance(records, dict) and "format_version" in records:
+            require_version(path, records["format_version"])
+            return records
+    raise ValueError(f"{path} is damaged, or is not from this version of fluidshard; move it away")
 
 
 class History(dict[str, np.ndarray]):
@@ -117,13 +138,12 @@ class Run:
 
     @property
     def settings(self) -> Any:
-        if (self.path / MANIFEST).exists():
-            return json.loads((self.path / MANIFEST).read_bytes())["settings"]
-        return self.latest().settings
+        return manifest(self.path).get("settings") or self.latest().settings
 
     def latest(self) -> Snapshot | Checkpoint:
         """The newest checkpoint or snapshot."""
-        if not (newest := [files[-1] for files in (self.checkpoints, self.snapshots) if files]):
+        candidates = (self.checkpoints, self.snapshots, Files([*self.path.glob(LAST_GOOD)]))
+        if not (newest := [files[-1] for files in candidates if files]):
             raise FileNotFoundError(f"{self.path} has no snapshot or checkpoint yet")
         return max(newest, key=lambda file: file.time)
 

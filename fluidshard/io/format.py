@@ -4,6 +4,7 @@ The first process lays a file out with unwritten, contiguous datasets. Every pro
 its own values at their offsets. The file takes its name only once it is whole and on disk.
 """
 
+import contextlib
 import json
 import math
 import os
@@ -166,14 +167,14 @@ class _Writer:
     """Fills a hidden file next to `path`. Every process makes the same calls."""
 
     def __init__(self, domain: Domain, path: Path) -> None:
-        self.domain, self.sums = domain, dict[str, int]()
+        self.domain, self.target, self.sums = domain, path, dict[str, int]()
         self.path = domain.on_first(lambda: hidden(path))
 
     def lay_out(self, datasets: Mapping[str, Dataset], describe: Callable[[Any], None]) -> None:
         def create() -> dict[str, int]:
             options, offsets = h5py.h5p.create(h5py.h5p.DATASET_CREATE), {}
             options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            with h5py.File(self.path, "w", locking=False) as h5:
+            with writing(self.target), h5py.File(self.path, "w", locking=False) as h5:
                 for name, (shape, dtype, attributes) in datasets.items():
                     made = h5.create_dataset(name, shape, dtype, dcpl=options, fill_time="never")
                     made.attrs.update(attributes, checksum=np.uint64(0))
@@ -190,23 +191,38 @@ class _Writer:
                 self.sums[name] = self.sums.get(name, 0) + checksum(corner, values)
                 yield corner, values
 
-        with self.domain.together():
+        with self.domain.together(), writing(self.target):
             self.domain.backend.write(
                 self.path, self.offsets[name], self.datasets[name].shape, counted()
             )
 
     def seal(self) -> None:
-        with self.domain.together():
+        with self.domain.together(), writing(self.target):
             sync(self.path)
         everyone = self.domain.collect([self.sums])
 
         def record() -> None:
-            with h5py.File(self.path, "r+", locking=False) as h5:
+            with writing(self.target), h5py.File(self.path, "r+", locking=False) as h5:
                 for name in self.datasets:
                     total = sum(sums.get(name, 0) for sums in everyone) % MODULUS
                     h5[name].attrs.modify("checksum", np.uint64(total))
 
         self.domain.on_first(record)
+
+
+def cannot_write(path: Path, error: Exception) -> OSError:
+    number = getattr(error, "errno", None)
+    message = f"cannot write {path}: {os.strerror(number) if number else error}"
+    return OSError(number, message) if number else OSError(message)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in whatever goes wrong. HDF5 reports some failures as runtime errors."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise cannot_write(path, error) from None
 
 
 def hidden(path: Path) -> Path:
@@ -223,12 +239,14 @@ def sync(path: Path) -> None:
 
 def publish(partial: Path, path: Path) -> None:
     """Give a whole file its name, in a way that outlasts a crash of the node."""
-    sync(partial)
-    partial.replace(path)
-    sync(path.parent)
+    with writing(path):
+        sync(partial)
+        partial.replace(path)
+        sync(path.parent)
 
 
 def write_text(path: Path, text: str) -> None:
     partial = hidden(path)
-    partial.write_text(text, encoding="utf-8", newline="")
+    with writing(path):
+        partial.write_text(text, encoding="utf-8", newline="")
     publish(partial, path)

@@ -38,7 +38,7 @@ def plot(
         x, y, z: Cut at this coordinate. A 3D grid is cut through the middle of z by default.
         project: An axis to integrate along.
         field_lines: Draw the magnetic field over a map.
-        log: A logarithmic scale; by default where rho, p, temperature or beta spans a factor of 300.
+        log: A logarithmic scale; by default where rho, p, temperature or beta spans 300 times.
         cmap, vmin, vmax: As in Matplotlib.
         title: Goes before the time.
         ax: Matplotlib axes to draw in, rather than a new figure.

@@ -27,9 +27,9 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         with h5py.File(path, "r", locking=False) as h5:
             yield h5
-    except (FileNotFoundError, PermissionError, DamagedFileError):
-        raise
     except (OSError, KeyError, RuntimeError, UnicodeError) as error:
+        if isinstance(error, DamagedFileError) or getattr(error, "errno", None):
+            raise  # what the system reports says nothing about the file's contents
         raise DamagedFileError(f"{path} is damaged, or is not fluidshard's: {error}") from None
 
 
@@ -195,14 +195,18 @@ class Checkpoint(Stored):
         return values
 
 
+def require_version(path: Path, version: int) -> None:
+    if version > layout.VERSION:
+        raise ValueError(f"{path} has format version {version}; it needs a newer fluidshard")
+
+
 def open_file(path: Path) -> Any:
     """The `Snapshot` or `Checkpoint` in a file."""
     with _opened(path) as h5:
-        kind = {"fluidshard snapshot": Snapshot, "fluidshard checkpoint": Checkpoint}[
-            h5.attrs["format"]
-        ]
-        if (version := h5.attrs["format_version"]) > layout.VERSION:
-            raise ValueError(f"{path} has format version {version}; it needs a newer fluidshard")
+        kinds = {"fluidshard snapshot": Snapshot, "fluidshard checkpoint": Checkpoint}
+        if (kind := kinds.get(str(h5.attrs.get("format")))) is None:
+            raise ValueError(f"{path} is an HDF5 file, but is not fluidshard's")
+        require_version(path, h5.attrs["format_version"])
         if layout.header_checksum(h5.attrs) != h5.attrs["checksum"]:
             raise DamagedFileError(f"{path} is damaged: its header does not match its checksum")
         return kind(path, h5)

@@ -58,21 +58,26 @@ class Group:
 
     def write(self, path: str, offset: int, shape: Sequence[int], slabs: Iterable[Any]) -> None:
         """Write a slab from each rank at a time, until none has any left."""
-        slabs = iter(slabs)
+        slabs, errors = iter(slabs), []
         try:
             file = MPI.File.Open(self.comm, path, MPI.MODE_WRONLY)
-            while self.maximum((slab := next(slabs, None)) is not None):
-                # A rank that has run out takes part with no bytes.
-                corner, values = slab or ([0] * len(shape), np.zeros([1] * len(shape)))
-                value = MPI.BYTE.Create_contiguous(values.itemsize)
-                view = value.Create_subarray(shape, values.shape, corner).Commit()
+        except MPI.Exception as error:
+            raise OSError(str(error)) from None
+        while self.maximum((slab := next(slabs, None)) is not None):
+            # A rank that has run out takes part with no bytes, and one that has failed goes on.
+            corner, values = slab or ([0] * len(shape), np.zeros([1] * len(shape)))
+            value = MPI.BYTE.Create_contiguous(values.itemsize)
+            view = value.Create_subarray(shape, values.shape, corner).Commit()
+            try:
                 file.Set_view(offset, MPI.BYTE, view)
                 file.Write_all([values, values.nbytes if slab else 0, MPI.BYTE])
-                view.Free()
-                value.Free()
-            file.Close()
-        except MPI.Exception as error:
-            failure.abort(f"cannot write {path}: {error}")
+            except MPI.Exception as error:
+                errors.append(" ".join(str(error).split()))
+            view.Free()
+            value.Free()
+        file.Close()
+        if errors:
+            raise OSError(errors[0])
 
 
 def group(comm: Any) -> Group:
