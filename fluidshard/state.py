@@ -1,5 +1,6 @@
 """The state of a simulation, and ways to look at it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple

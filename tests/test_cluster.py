@@ -84,6 +84,7 @@ def slurm(tmp_path_factory):
     if not socket.gethostbyname(host).startswith("127."):
         pytest.skip("SLURM binds to the host's name, which here is not on loopback")
     folder = tmp_path_factory.mktemp("slurm")
+    (folder / "spool").mkdir()
     (folder / "key").write_bytes(os.urandom(128))
     (folder / "key").chmod(0o600)
     (folder / "slurm.conf").write_text(f"""

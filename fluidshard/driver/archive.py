@@ -106,7 +106,7 @@ class Archive:
             )
 
     def note(self, records: Mapping[str, Any], checkpointed: bool, ended: float = 0) -> None:
-        """Until `checkpointed`, a killed run may begin again. One that writes none notes its end."""
+        """Until `checkpointed`, a killed run may begin again. One with none notes its end."""
         job = os.environ.get("SLURM_JOB_ID")
         manifest = {"format_version": layout.VERSION, "checkpointed": checkpointed, "job": job}
         ended = max(ended, self.manifest.get("ended", 0))
