@@ -22,6 +22,7 @@ pytestmark = pytest.mark.cluster
 TESTS = Path(__file__).parent
 CASES = [sys.executable, TESTS / "parallel_cases.py"]
 DOCTOR = [sys.executable, "-m", "fluidshard", "doctor"]
+OFI = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 FAILING = [
     sys.executable,
     "-c",
@@ -107,6 +108,9 @@ def slurm(tmp_path_factory):
     munge += [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        # Under srun, the mpich wheel's default transport fails to start about one time in three.
+        for name, value in OFI.items():
+            patch.setenv(name, value)
         daemons = [subprocess.Popen(munge)]
         try:
             wait_for((folder / "munge").exists, 10)
