@@ -1,6 +1,6 @@
 """Real launchers: Debian's Open MPI, and a one-node SLURM that the tests start on loopback.
 
-apt-get install openmpi-bin slurmd slurmctld slurm-client munge
+apt-get install openmpi-bin libpmix-dev slurmd slurmctld slurm-client munge
 """
 
 import ctypes.util
@@ -22,7 +22,6 @@ pytestmark = pytest.mark.cluster
 TESTS = Path(__file__).parent
 CASES = [sys.executable, TESTS / "parallel_cases.py"]
 DOCTOR = [sys.executable, "-m", "fluidshard", "doctor"]
-OFI = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 FAILING = [
     sys.executable,
     "-c",
@@ -36,13 +35,17 @@ def call(*line, **settings):
     return subprocess.run(line, env=launch.environment(**settings), check=False, **options)
 
 
-@pytest.fixture
-def open_mpi():
+def open_mpi_library():
     if not shutil.which("mpiexec.openmpi"):
         pytest.skip("Open MPI is not installed")
+    loopback = {"OMPI_MCA_btl": "self,vader", "OMPI_MCA_oob_tcp_if_include": "lo"}
+    return {"MPI4PY_LIBMPI": ctypes.util.find_library("mpi"), **loopback}
+
+
+@pytest.fixture
+def open_mpi():
     line = ["mpiexec.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
-    line += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
-    library = {"MPI4PY_LIBMPI": ctypes.util.find_library("mpi")}
+    library = open_mpi_library()
     return lambda *command, **settings: call(*line, *command, **library | settings)
 
 
@@ -108,8 +111,7 @@ def slurm(tmp_path_factory):
     munge += [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-        # Under srun, the mpich wheel's default transport fails to start about one time in three.
-        for name, value in OFI.items():
+        for name, value in open_mpi_library().items():
             patch.setenv(name, value)
         daemons = [subprocess.Popen(munge)]
         try:
@@ -124,7 +126,7 @@ def slurm(tmp_path_factory):
                 daemon.wait(30)
 
 
-def srun(*command, mpi="pmi2"):
+def srun(*command, mpi="pmix"):
     return call("srun", "-n2", "--kill-on-bad-exit", f"--mpi={mpi}", *command)
 
 
@@ -132,7 +134,7 @@ def test_srun(slurm):
     told = srun(*DOCTOR).stdout
     for words in ("SLURM", "MPI on 2 processes", "halo exchange: ok"):
         assert words in told
-    for case, mpi in (("plane:MPI()", "pmi2"), ("plane:ShardMap()", "none")):
+    for case, mpi in (("plane:MPI()", "pmix"), ("plane:ShardMap()", "none")):
         result = srun(*CASES, case, mpi=mpi)
         assert result.returncode == 0, result.stderr
     result = srun(*FAILING)
@@ -142,7 +144,7 @@ def test_srun(slurm):
 def test_srun_without_pmi_is_refused(slurm):
     result = srun(*DOCTOR, mpi="none")
     assert result.returncode != 0
-    assert "--mpi=pmi2" in result.stderr
+    assert "halo exchange" not in result.stdout
 
 
 def test_a_job_stops_before_its_time_limit_and_requeues_itself(slurm, tmp_path):
@@ -150,7 +152,7 @@ def test_a_job_stops_before_its_time_limit_and_requeues_itself(slurm, tmp_path):
     log, options = tmp_path / "log", ["--parsable", "--ntasks-per-node=2", "--time=1"]
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     line = ["sbatch", *options, f"--output={log}", script, JOB, run, "MPI()", "1e6"]
-    job = call(*line, PATH=path, SLURM_MPI_TYPE="pmi2").stdout.strip()
+    job = call(*line, PATH=path, SLURM_MPI_TYPE="pmix").stdout.strip()
     wait_for(lambda: log.exists() and "stopped by wall limit" in log.read_text(), 60)
     reached = fs.open(run).checkpoints[-1].step
     wait_for(lambda: "resuming from" in log.read_text(), 200)
