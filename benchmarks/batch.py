@@ -58,11 +58,13 @@ def writing(folder, physics, cells):
             os.fsync(file.fileno())
 
     ours, theirs, data = [], [], None
-    for turn in range(5):
+    for turn in range(9):
         path = folder / str(turn)
         ours.append(timed(lambda path=path: write_checkpoint(march.host(), path, records)))
         data = np.fromfile(path, np.uint8)
-        theirs.append(timed(lambda path=path: raw(path.with_suffix(".raw"))))
+        path.unlink()  # so that both write into recycled pages of the system's cache
+        theirs.append(timed(lambda path=path: raw(path)))
+        path.unlink()
     return float(np.median(theirs) / np.median(ours))
 
 

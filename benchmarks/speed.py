@@ -49,9 +49,8 @@ def main():
             report.row("  model, state and first step, one core", base["ready"], "s", most=4)
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        pinned(
-            [sys.executable, "-m", "fluidshard", "run", "orszag-tang", "-o", f"{folder}/a.png"], 2
-        )
+        where = ["--directory", folder, "-o", f"{folder}/picture.png"]
+        pinned([sys.executable, "-m", "fluidshard", "run", "orszag-tang", *where], 2)
         report.row(
             "fluidshard run orszag-tang, two cores", time.perf_counter() - start, "s", most=10
         )

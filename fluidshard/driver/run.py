@@ -137,7 +137,7 @@ class _Job:
         self.checkpoints = optional(checkpoints, "checkpoints", _CHECKPOINTS)
         # Often enough to plot, and seldom enough to cost a per cent or two.
         self.rows = optional(
-            history, "history", Every(steps=max(100, 10_000_000 // self.model.grid.size))
+            history, "history", Every(steps=max(100, 15_000_000 // self.model.grid.size))
         )
         if integrals and not self.rows:
             raise ValueError("integrals are columns of the history, which is switched off")

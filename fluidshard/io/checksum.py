@@ -22,6 +22,8 @@ def checksum(corner: Sequence[int], values: np.ndarray) -> int:
     bits = values.view(f"u{values.itemsize}").astype(np.uint64, copy=False)
     total = bits >> np.uint64(32)
     total ^= bits
-    for weight in reversed(weights(corner, values.shape)):
-        total = total @ weight
-    return int(total)
+    # Short axes come last, when little is left: NumPy is slow to sum along them.
+    factors = weights(corner, values.shape)
+    for d in sorted(reversed(range(values.ndim)), key=lambda d: values.shape[d] < 16):
+        total = np.expand_dims(np.einsum("...i,i", np.moveaxis(total, d, -1), factors[d]), d)
+    return int(total.item())

@@ -198,7 +198,8 @@ class _Writer:
 
     def seal(self) -> None:
         with self.domain.together(), writing(self.target):
-            sync(self.path)
+            if self.domain.backend.process:  # the first syncs when it publishes
+                sync(self.path)
         everyone = self.domain.collect([self.sums])
 
         def record() -> None:
