@@ -24,6 +24,6 @@ def checksum(corner: Sequence[int], values: np.ndarray) -> int:
     total ^= bits
     # Short axes come last, when little is left: NumPy is slow to sum along them.
     factors = weights(corner, values.shape)
-    for d in sorted(reversed(range(values.ndim)), key=lambda d: values.shape[d] < 16):
+    for d in sorted(range(values.ndim), key=lambda d: (values.shape[d] < 16, -d)):
         total = np.expand_dims(np.einsum("...i,i", np.moveaxis(total, d, -1), factors[d]), d)
     return int(total.item())

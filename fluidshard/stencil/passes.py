@@ -80,12 +80,12 @@ def split_into_passes(stencil: Stencil) -> list[Pass]:
     for level in range(last + 1):
         groups: list[set[int]] = []
         for root in sorted(n for n in roots if roots[n] == level and n not in done):
-            body, todo = set(), [root]
-            while todo:
-                n = todo.pop()
+            body, pending = set(), [root]
+            while pending:
+                n = pending.pop()
                 if computed[n] and n not in body and n not in done:
                     body.add(n)
-                    todo += [ref.node for ref in nodes[n].operands]
+                    pending += [ref.node for ref in nodes[n].operands]
             body = body.union(*(group for group in groups if group & body))
             groups = [group for group in groups if not group & body] + [body]
         passes += [make_pass(stencil, group, boxes) for group in groups]
