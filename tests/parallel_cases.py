@@ -95,8 +95,10 @@ def check_collectives(model):
     permutes = re.findall(r"= f\d\d\[([\d,]*)\]\S* collective-permute\(", hlo)
     assert bool(permutes) == (engine.setup.domain.layout.count > 1)
     if model.grid.cells == CASES["even"][1]:  # where a block is much thicker than a halo
+        # Where AutoShard pads a periodic axis, the wrap has to cross the padding.
+        padding = engine.layout.capacity[0] - engine.layout.cells[0]
         for shape in permutes:
-            assert sorted(int(n) for n in shape.split(",")[-3:])[1] <= 3, shape
+            assert sorted(int(n) for n in shape.split(",")[-3:])[1] <= max(3, padding), shape
     if engine.program.in_place:
         shape = ",".join(map(str, engine.program.frame.shape(len(model.physics.fields))))
         assert not re.search(rf"\[{shape}\]\S* copy\(", hlo)
