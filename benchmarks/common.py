@@ -32,7 +32,7 @@ def build(physics, cells, parallel=None, **options):
     import fluidshard as fs
 
     equations = fs.MHD() if physics == "mhd" else fs.Euler()
-    backend = parallel and getattr(fs, parallel)()
+    backend = getattr(fs, parallel)() if isinstance(parallel, str) else parallel
     model = fs.Model(fs.Grid(cells), equations, parallel=backend, **options)
     return model, model.state(smooth_flow(physics == "mhd"))
 
@@ -92,7 +92,7 @@ class Report:
 
     def row(self, label, value, unit, least=None, most=None):
         missed = (least is not None and value < least) or (most is not None and value > most)
-        target = f"at least {least}" if least else f"at most {most}" if most else ""
+        target = f"at least {least}" if least else "" if most is None else f"at most {most}"
         print(f"{label:<54}{value:8.2f} {unit:<22}{target}{'  MISSED' * missed}", flush=True)
         self.missed += [label] * missed
 

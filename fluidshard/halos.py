@@ -90,7 +90,7 @@ class Halo:
                     negate ^= rule.mirror and field.component == axis
                 to, source = ghost - start, point // 2 - start
                 if frame.index(axis, to) != frame.index(axis, source):
-                    yield Copy(number, axis, to, source, negate, 2 * axis + side)
+                    yield Copy(number, axis, to, source, ("neg",) * negate, 2 * axis + side)
 
     def _exchange(self, block: jax.Array, axis: int, place: Place) -> jax.Array:
         frame, backend = self.program.frame, self.setup.domain.backend

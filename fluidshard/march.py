@@ -96,7 +96,7 @@ class March:
     def host(self) -> HostState:
         """The state on the host. On a CPU it is a view of the blocks: drop it before stepping."""
         program, domain = self.stepper.program, self.template.domain
-        if not program.in_place:
+        if not program.on_host:
             return self.state().host()
         shapes = [domain.stored_shape(field) for field in self.template.physics.fields]
         blocks: list[Any] = [

@@ -10,16 +10,14 @@ from fluidshard.domain import Domain, Setup
 from fluidshard.parallel import resources
 from fluidshard.stepper import Stepper
 
-_XLA_BLOCKS = 17  # that XLA's temporaries come to
-
 
 def marching(stepper: Stepper) -> int:
     """Peak bytes for one block during `evolve`: its input, and the blocks that it works in."""
     scheme, layout = stepper.setup.scheme, stepper.setup.domain.layout
-    stepped = math.prod(stepper.program.frame.size) * stepper.layout.count // layout.count
-    working = (3 if stepper.program.in_place else _XLA_BLOCKS) * stepped
-    cells = working + math.prod(layout.capacity)
-    return cells * len(scheme.fields) * np.dtype(scheme.dtype).itemsize
+    program, fields = stepper.program, len(scheme.fields)
+    per_cell = fields * np.dtype(scheme.dtype).itemsize
+    working = 3 * math.prod(program.frame.size) * per_cell + program.temporary_bytes(fields)
+    return working * stepper.layout.count // layout.count + math.prod(layout.capacity) * per_cell
 
 
 def at_least(setup: Setup) -> int:

@@ -12,9 +12,10 @@ from fluidshard.physics.equations import Field, Physics
 from fluidshard.physics.integrators import Integrator
 from fluidshard.physics.reconstruction import Reconstruction
 from fluidshard.physics.riemann import RiemannSolver
-from fluidshard.stencil.graph import Stencil
+from fluidshard.stencil.graph import Results, Stencil
 from fluidshard.stencil.passes import Box, hull, reach
-from fluidshard.stencil.trace import NotLocalError, trace
+from fluidshard.stencil.trace import trace
+from fluidshard.stencil.walker import NotLocalError
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def stencils(scheme: Scheme) -> Stencils:
     riemann = jax.jit(lambda *args: scheme.riemann(*args))
 
     def function(number: int, blocks: Sequence[Any], profiles: Sequence[Any], scalars: Any) -> Any:
+        scalars, profiles = scalars.astype(scheme.dtype), [p.astype(scheme.dtype) for p in profiles]
         physics: Physics = jax.tree.unflatten(scheme.physics, list(scalars[1:]))
         inverse_width = dict(zip(scheme.axes, profiles, strict=True))
         u, outputs = physics.from_fields(blocks[0]), []
@@ -67,10 +69,10 @@ def stencils(scheme: Scheme) -> Stencils:
             courant = {axis: scalars[0] * value for axis, value in inverse_width.items()}
             start, stage = physics.from_fields(blocks[-1]), stages[number]
             u = update.advance(start, u, stage, courant, physics, riemann, scheme.reconstruction)
-            outputs = physics.to_fields(u)
+            outputs = [physics.to_fields(u)]
         if number < len(stages) - 1:
-            return outputs, []
-        return outputs, [update.crossing_rate(u, physics, inverse_width)]
+            return Results(outputs)
+        return Results(outputs, [update.crossing_rate(u, physics, inverse_width)])
 
     functions = [functools.partial(function, number) for number in range(len(stages) + 1)]
     try:

@@ -9,14 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from fluidshard import programs
 from fluidshard.domain import Setup
 from fluidshard.halos import Halo, Place, touched_sides
 from fluidshard.parallel import resources
 from fluidshard.physics.equations import Physics
 from fluidshard.scheme import stencils
-from fluidshard.stencil.cpu.program import CpuProgram
-from fluidshard.stencil.program import Program
-from fluidshard.stencil.xla import XlaProgram
 
 
 class Numbers(NamedTuple):
@@ -76,10 +74,9 @@ class Stepper:
         self.layout = self.backend.stepping(stored)
         self.narrowest = min(grid.spacing[axis] for axis in grid.axes)
         self.device = next(iter(self.backend.devices(stored).values()))
-        self.obstacle = self._obstacle_to_fusing()
-        if self.obstacle and setup.kernel == "fused":
-            raise ValueError(f'kernel="fused" cannot be used: {self.obstacle}; use kernel="auto"')
-        self.program = self._program()
+        self.program, self.obstacle = programs.choose(
+            setup, self.stencils, self.layout, self.device, threads
+        )
         self.halos = [Halo(setup, self.program, self.layout, b) for b in self.stencils.halos]
         extras = [setup.domain.extra(field) for field in setup.scheme.fields]
 
@@ -100,52 +97,18 @@ class Stepper:
         self.phases = Phases(jax.jit(begin), jax.jit(advance), jax.jit(finish))
         self.compiled: Phases | None = None  # by the module `compilation`
 
-    def _obstacle_to_fusing(self) -> str | None:
-        layout, platform = self.layout, self.device.platform
-        if error := self.stencils.not_local:
-            if not all(layout.periodic) or layout.capacity != layout.cells:
-                raise ValueError(
-                    f"{error}. Such a method runs only on a periodic grid, on one device or on "
-                    "fs.AutoShard() with cells that divide evenly"
-                )
-            return f"`{error.primitive}` may read any cell"
-        if self.setup.kernel == "xla":
-            return 'kernel="xla" was asked for'
-        if not self.backend.fusable:
-            return f"{type(self.backend).__name__} leaves the rolls to XLA"
-        if self.stencils.opaque:
-            return f"only XLA can run {', '.join(self.stencils.opaque)}"
-        return None if platform == "cpu" else f"there is no fused kernel for a {platform}"
-
-    def _program(self) -> Program:
-        layout, reach = self.layout, self.stencils.reach
-        if not self.obstacle:
-            return CpuProgram(self.stencils.all, layout.capacity, reach, self.threads)
-        size = []
-        for axis, n in enumerate(layout.capacity):
-            # Along a whole periodic axis the rolls are right as they are.
-            whole = layout.periodic[axis] and n == layout.cells[axis]
-            halo = 0 if whole else reach.high[axis] - reach.low[axis]
-            if layout.full[axis] and layout.cells[axis] + halo > n:
-                raise ValueError(
-                    f"this backend has no room for halos of {halo} cells; use fs.ShardMap()"
-                )
-            size.append(n if layout.full[axis] else n + halo)
-        return XlaProgram(self.stencils.all, size, reach, self.device.platform)
+    def place_of(self, block: int) -> Place:
+        grid, layout = self.setup.domain.grid, self.layout
+        profiles = [
+            np.full(len(self.program.positions(axis)), self.narrowest / grid.spacing[axis])
+            for axis in grid.axes
+        ]
+        extent = np.array([len(cells) for cells in layout.box(block)], np.int32)
+        return Place(extent, touched_sides(layout, block), profiles)
 
     @functools.cached_property
     def place(self) -> Place:
-        domain, layout = self.setup.domain, self.layout
-        profiles = [
-            np.full(len(self.program.positions(axis)), self.narrowest / domain.grid.spacing[axis])
-            for axis in domain.grid.axes
-        ]
-
-        def of(block: int) -> Place:
-            extent = np.array([len(cells) for cells in layout.box(block)], np.int32)
-            typed = [profile.astype(self.setup.scheme.dtype) for profile in profiles]
-            return Place(extent, touched_sides(layout, block), typed)
-
+        domain, layout, of = self.setup.domain, self.layout, self.place_of
         if layout.count == 1:
             return of(0)
         with jax.ensure_compile_time_eval():
@@ -157,7 +120,7 @@ class Stepper:
     def _begin(self, numbers: Numbers, place: Place, fields: list[jax.Array]) -> tuple[Any, Work]:
         current = self.program.pack(fields)
         scalars = self._scalars(numbers, 0.0)
-        _, rate = self.program.apply(-1, [current], place.profiles, scalars, place.extent, None)
+        rate = self.program.apply(-1, [current], place.profiles, scalars, place.extent).maxima
         between = self.program.spare(current)
         following = self.program.spare(between)
         return self._longest_step(numbers, rate), Work(current, following, between)
@@ -169,22 +132,23 @@ class Stepper:
         def running(carry: tuple[Clock, Work]) -> Any:
             return unfinished(carry[0], numbers) & ~stuck(carry[0], numbers.until)
 
-        def body(carry: tuple[Clock, Work]) -> tuple[Clock, Work]:
-            clock, (old, new, between) = self._step(numbers, place, place.extent, *carry)
-            if not self.program.in_place:
-                return clock, Work(new, old, between)
-            # Swapping the blocks would make XLA copy them, so a second step leads back. If the
-            # goal is reached already, it is taken on no cells.
-            back = Work(new, old, between)
-            wanted = running((clock, back))
+        def step(carry: tuple[Clock, Work]) -> tuple[Clock, Work]:
+            """If the goal is reached already, the step is taken on no cells."""
+            (clock, work), wanted = carry, running(carry)
             # XLA orders calls by their data alone. This adds 0, and keeps every rank's messages
             # behind the reduction that gave `dt`.
             after = place._replace(extent=place.extent + (clock.dt < 0))
-            later, (new, old, between) = self._step(
-                numbers, after, place.extent * wanted, clock, back
+            later, (old, new, between) = self._step(
+                numbers, after, place.extent * wanted, clock, work
             )
             clock = jax.tree.map(functools.partial(jnp.where, wanted), later, clock)
-            return clock, Work(old, new, between)
+            return clock, Work(new, old, between)
+
+        def body(carry: tuple[Clock, Work]) -> Any:
+            if not self.program.in_place:
+                return step(carry)
+            # Swapping the blocks would make XLA copy them, so a second step leads back.
+            return lax.fori_loop(0, self.program.rounds, lambda _, c: step(step(c)), carry)
 
         return lax.while_loop(running, body, (clock, work))
 
@@ -200,8 +164,8 @@ class Stepper:
             target = 2 - (len(self.halos) - number) % 2
             blocks[source] = halo.fill(blocks[source], place)
             inputs = [blocks[source], blocks[0]] if number else [blocks[0]]
-            blocks[target], rate = self.program.apply(
-                number, inputs, place.profiles, scalars, extent, blocks[target]
+            (blocks[target],), rate, _ = self.program.apply(
+                number, inputs, place.profiles, scalars, extent, [blocks[target]]
             )
             source = target
         time = jnp.where(clock.dt < left, clock.time + dt, numbers.until)
@@ -225,12 +189,10 @@ class Stepper:
         return None, pieces
 
     def _scalars(self, numbers: Numbers, courant: Any) -> jax.Array:
-        return jnp.stack([courant, *jax.tree.leaves(numbers.physics)]).astype(
-            self.setup.scheme.dtype
-        )
+        return jnp.stack([courant, *jax.tree.leaves(numbers.physics)])
 
     def _longest_step(self, numbers: Numbers, rate: jax.Array) -> jax.Array:
-        fastest = self.backend.maximum(self.setup.domain.layout, rate[0].astype(float))
+        fastest = self.backend.maximum(self.setup.domain.layout, rate[0])
         step: jax.Array = numbers.cfl * self.narrowest / (fastest * numbers.speed_unit)
         return step
 

@@ -1,8 +1,13 @@
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 settings.register_profile(
-    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    phases=[Phase.explicit, Phase.generate],  # shrinking would compile for minutes
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 

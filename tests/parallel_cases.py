@@ -1,5 +1,6 @@
-"""Runs `CASE:BACKEND` arguments, and compares each with one device. The tests launch it."""
+"""Runs `CASE:BACKEND[:gpu]` arguments, and compares each with one device. Tests launch it."""
 
+import contextlib
 import dataclasses
 import math
 import re
@@ -7,6 +8,7 @@ import sys
 
 import jax
 import numpy as np
+from gpu_host import as_card
 from helpers import assert_same, physics, swirl
 
 import fluidshard as fs
@@ -107,6 +109,7 @@ def check_collectives(model):
 if __name__ == "__main__":
     one = Alone()
     for argument in sys.argv[1:]:
-        case, backend = argument.split(":")
+        case, backend, *card = argument.split(":")
         print(argument, flush=True)
-        check(case, eval(backend, vars(fs)), one)
+        with as_card() if card else contextlib.nullcontext():
+            check(case, eval(backend, vars(fs)), one)

@@ -4,13 +4,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gpu_host import as_card
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fluidshard.stencil.cpu import program as cpu
+from fluidshard.stencil.gpu import schedule
+from fluidshard.stencil.gpu.program import GpuProgram
+from fluidshard.stencil.graph import Results
 from fluidshard.stencil.passes import Box, hull, reach
 from fluidshard.stencil.program import Copy
-from fluidshard.stencil.trace import NotLocalError, trace
+from fluidshard.stencil.trace import trace
+from fluidshard.stencil.walker import NotLocalError
 from fluidshard.stencil.xla import XlaProgram
 
 FIELDS = 3
@@ -34,11 +39,14 @@ shapes = st.tuples(*[st.sampled_from([1, 2, 3, 7, 16, 21, 37])] * 3).filter(lamb
 
 def from_recipe(recipe):
     def function(blocks, profiles, scalars):
-        values = [profiles[0] * scalars[0], *blocks[0], blocks[0][0] * profiles[-1]]
+        first, last = (p.astype(blocks[0].dtype) for p in (profiles[0] * scalars[0], profiles[-1]))
+        # Left to broadcast, a divisor would be inverted by XLA, and the last bit would differ.
+        values = [jnp.broadcast_to(first, blocks[0][0].shape), *blocks[0], blocks[0][0] * last]
         for operation, *pair in recipe:
             args = [jnp.roll(values[-1 - i % len(values)], at, (0, 1, 2)) for i, at in pair]
             values.append(operation(*args))
-        return values[-FIELDS:], [values[-1]]
+        whole = jnp.floor(jnp.minimum(jnp.abs(values[-2]), 100) * blocks[0][0] * 8)  # sums exactly
+        return Results([values[-FIELDS:-1], values[-1:]], [values[-1]], [whole])
 
     return function
 
@@ -52,10 +60,10 @@ def check(function, shape, make, dtype=np.float64, spare=(0, 0, 0), tolerance=0.
     program = make(stencil, capacity, halo)
     random = np.random.default_rng(0)
     block = random.uniform(0.1, 0.9, (FIELDS, *shape)).astype(dtype)
-    profiles = [random.normal(size=shape[axis]).astype(dtype) for axis in axes]
-    scalars = np.array([0.7], dtype)
+    profiles = [random.normal(size=shape[axis]) for axis in axes]
+    scalars = np.array([0.7])
     copies = tuple(
-        Copy(field, axis, ghost, ghost % n, False, 0)
+        Copy(field, axis, ghost, ghost % n, (), 0)
         for axis, n in enumerate(shape)
         for field in range(FIELDS)
         for ghost in [*range(halo.low[axis], 0), *range(n, n + halo.high[axis])]
@@ -66,16 +74,18 @@ def check(function, shape, make, dtype=np.float64, spare=(0, 0, 0), tolerance=0.
         packed = program.copy(program.pack(list(block)), copies, np.ones(1, np.int32))
         wide = [p[program.positions(a) % len(p)] for a, p in zip(axes, profiles, strict=True)]
         extent = jnp.array(shape, np.int32)
-        out, maxima = program.apply(0, [packed], wide, scalars, extent, program.spare(packed))
-        return [program.unpack(out, i, shape) for i in range(len(out))], maxima
+        into = [program.spare(packed, len(outputs)) for outputs in wanted.blocks]
+        made, maxima, sums = program.apply(0, [packed], wide, scalars, extent, into)
+        fields = [program.unpack(out, i, shape) for out in made for i in range(len(out))]
+        return [*fields, *maxima, *sums]
 
-    outputs, maxima = run(block)
     shaped = [
         p.reshape([-1 if a == axis else 1 for a in range(3)])
         for axis, p in zip(axes, profiles, strict=True)
     ]
-    wanted, reduced = function([jnp.asarray(block)], [jnp.asarray(p) for p in shaped], scalars)
-    for got, want in zip([*outputs, *maxima], [*wanted, *(r.max() for r in reduced)], strict=True):
+    wanted = function([jnp.asarray(block)], [jnp.asarray(p) for p in shaped], scalars)
+    reduced = [*(r.max() for r in wanted.maxima), *(r.sum(dtype=float) for r in wanted.sums)]
+    for got, want in zip(run(block), jax.tree.leaves((wanted.blocks, reduced)), strict=True):
         np.testing.assert_allclose(got, np.broadcast_to(want, got.shape), tolerance, tolerance)
 
 
@@ -113,6 +123,16 @@ def test_random_stencils_have_the_bits_of_plain_rolls(
         check(from_recipe(recipe), shape, fused(lanes, threads), np.dtype(dtype), spare)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@settings(max_examples=10)
+@given(recipes, shapes, st.tuples(*[st.integers(0, 5)] * 3), st.sampled_from([0, 2, 100]))
+def test_random_stencils_through_the_gpu_schedule(dtype, recipe, shape, spare, costly):
+    with pytest.MonkeyPatch.context() as patch, as_card():
+        for name, value in (("_COSTLY", costly), ("_SLAB", 1), ("_BAND", 1)):
+            patch.setattr(schedule, name, value)
+        check(from_recipe(recipe), shape, lambda s, *rest: GpuProgram([s], *rest), dtype, spare)
+
+
 @settings(max_examples=4)
 @given(recipes, shapes)
 def test_random_stencils_through_xla(recipe, shape):
@@ -146,7 +166,7 @@ def mathematics(v):
 @pytest.mark.parametrize("idioms", [vector_idioms, mathematics])
 def test_what_users_write_is_seen_through(idioms, make):
     def function(blocks, *_):
-        return idioms(blocks[0]), []
+        return Results([idioms(blocks[0])])
 
     assert not trace(function, blocks=[3], axes=[0, 1, 2], dtype=float).opaque
     check(function, (5, 4, 9), make, tolerance=1e-13)
@@ -156,7 +176,7 @@ def test_local_operations_without_a_node_are_named_and_run_by_xla():
     def function(blocks, *_):
         a, b, c = blocks[0]
         table = jnp.array([1.0, 5.0, 2.0])[(3 * jnp.roll(a, 1, 0)).astype(int)]
-        return [table, jax.lax.lgamma(b), jnp.sort(blocks[0], 0)[1] + c], []
+        return Results([[table, jax.lax.lgamma(b), jnp.sort(blocks[0], 0)[1] + c]])
 
     assert trace(function, blocks=[3], axes=[0], dtype=float).opaque == ["gather", "lgamma", "sort"]
     check(function, (9, 1, 1), xla, tolerance=1e-13)
@@ -182,14 +202,17 @@ def test_local_operations_without_a_node_are_named_and_run_by_xla():
 def test_what_is_not_local_is_refused(function):
     with pytest.raises(NotLocalError, match=r"jnp\.roll"):
         trace(
-            lambda blocks, *_: ([function(blocks[0][0])], []), blocks=[1], axes=[0, 1], dtype=float
+            lambda blocks, *_: Results([[function(blocks[0][0])]]),
+            blocks=[1],
+            axes=[0, 1],
+            dtype=float,
         )
 
 
 def test_reach_follows_the_rolls():
     def function(blocks, *_):
         a, b = blocks[0]
-        return [jnp.roll(jnp.roll(a, 2, 0) * b, -1, 2) + a], []
+        return Results([[jnp.roll(jnp.roll(a, 2, 0) * b, -1, 2) + a]])
 
     read = reach(trace(function, blocks=[2], axes=[0, 1, 2], dtype=float))
     assert read == {(0, 0): Box((-2, 0, 0), (0, 0, 1)), (0, 1): Box((0, 0, 1), (0, 0, 1))}

@@ -10,19 +10,27 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from fluidshard.stencil.elementary import FUNCTIONS, Number
+
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "ceil": "ceil"}
-_C_LIBRARY = {"exp", "exp2", "expm1", "log", "log1p", "pow", "cbrt", "erf", "erfc", "atan2"}
-_C_LIBRARY |= {f"{a}{f}{h}" for a in ("", "a") for f in ("sin", "cos", "tan") for h in ("", "h")}
+_BITWISE = {"and": "and_", "or": "or_", "xor": "xor"}
+_SHIFTS = {"shift_left": "shl", "shift_right_arithmetic": "ashr"}
+DOUBLE = np.dtype(float)
 
 # The kinds of NumPy dtype on which each operation can be emitted.
 OPERATIONS = (
     dict.fromkeys(["select_n", "convert_element_type"], "fib")
     | dict.fromkeys(["add", "sub", "mul", "neg", "min", "max", *_COMPARISONS], "fi")
     | dict.fromkeys(["and", "or", "xor", "not"], "ib")
-    | dict.fromkeys(["div", "rsqrt", "sign", "is_finite", "logistic"], "f")
-    | dict.fromkeys([*_INTRINSICS, *_C_LIBRARY], "f")
+    | dict.fromkeys(["div", "rsqrt", "sign", "is_finite"], "f")
+    | dict.fromkeys([*_INTRINSICS, *FUNCTIONS], "f")
 )
+
+
+def weight(op: str) -> int:
+    """Roughly how many additions an operation is worth."""
+    return 40 if op in FUNCTIONS else 10 if op in ("div", "sqrt", "rsqrt") else 1
 
 
 def element(dtype: np.dtype) -> Any:
@@ -62,6 +70,8 @@ class Arithmetic:
 
     def convert(self, x: Any, source: np.dtype, target: np.dtype) -> Any:
         b, wider = self.builder, target.itemsize > source.itemsize
+        if target == source:
+            return x
         if target.kind == "b":
             return self.compare("ne", source, x, self.constant(0, source))
         cast = {
@@ -73,6 +83,12 @@ class Arithmetic:
             "bi": b.zext,
         }[source.kind + target.kind]
         return cast(x, self.vector(target))
+
+    def node(self, op: str, dtype: np.dtype, source: np.dtype, x: Sequence[Any]) -> Any:
+        """Emit a node of the graph, whose last operand is of type `source`."""
+        if op == "convert_element_type":
+            return self.convert(x[0], source, dtype)
+        return self.apply(op, source, x)
 
     def compare(self, op: str, dtype: np.dtype, x: Any, y: Any) -> Any:
         b = self.builder
@@ -88,8 +104,11 @@ class Arithmetic:
             return self.compare(op, dtype, *x)
         if op in _INTRINSICS:
             return call(b, f"llvm.{_INTRINSICS[op]}.{suffix(x[0].type)}", x[0].type, *x)
-        if op in _C_LIBRARY:
-            return self._lane_by_lane(op + "f" * (dtype.itemsize == 4), x)
+        if op in FUNCTIONS:
+            wide = [Number(self, self.convert(value, dtype, DOUBLE), DOUBLE) for value in x]
+            return self.convert(FUNCTIONS[op](*wide).raw, DOUBLE, dtype)
+        if instruction := (_BITWISE | _SHIFTS).get(op):
+            return getattr(b, instruction)(*x)
         match op:
             case "copy":
                 return x[0]
@@ -97,28 +116,15 @@ class Arithmetic:
                 return b.select(x[0], x[2], x[1])
             case "min" | "max":
                 return b.select(self.compare("lt" if op == "min" else "gt", dtype, *x), *x)
-            case "and" | "or":
-                return getattr(b, op + "_")(*x)
-            case "xor":
-                return b.xor(*x)
             case "not":
                 return b.xor(x[0], self.constant(-1, dtype))
         zero, one = self.constant(0, dtype), self.constant(1, dtype)
         match op:
             case "rsqrt":
                 return b.fdiv(one, self.apply("sqrt", dtype, x))
-            case "logistic":
-                return b.fdiv(one, b.fadd(one, self.apply("exp", dtype, [b.fneg(x[0])])))
             case "is_finite":
                 return b.fcmp_ordered("==", b.fsub(x[0], x[0]), zero)
             case "sign":
                 below = b.select(b.fcmp_ordered("<", x[0], zero), self.constant(-1, dtype), x[0])
                 return b.select(b.fcmp_ordered(">", x[0], zero), one, below)
         raise NotImplementedError(op)
-
-    def _lane_by_lane(self, name: str, x: Sequence[Any]) -> Any:
-        b, result = self.builder, x[0].type(None)
-        for lane in map(ir.IntType(32), range(self.lanes)):
-            args = [b.extract_element(vector, lane) for vector in x]
-            result = b.insert_element(result, call(b, name, args[0].type, *args), lane)
-        return result

@@ -44,24 +44,47 @@ def moved(at: Offset, by: Offset) -> Offset:
     return (at[0] + by[0], at[1] + by[1], at[2] + by[2])
 
 
+class Results(NamedTuple):
+    """What a stencil's function gives: blocks of arrays, and arrays to reduce over the cells."""
+
+    blocks: Sequence[Any] = ()
+    maxima: Any = ()
+    sums: Any = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Stencil:
-    """A traced function of blocks of fields, per-axis profiles and scalars."""
+    """A traced function of blocks of fields, per-axis profiles and scalars.
+
+    Fields are of type `dtype`. Profiles, scalars and reductions are float64.
+    """
 
     function: Callable[..., Any]
     nodes: tuple[Node, ...]  # each after its operands
     outputs: tuple[int, ...]
+    targets: tuple[tuple[int, int], ...]  # the block and the field that each output goes to
     extras: tuple[Offset, ...]  # by how much each output extends past the last cell
     maxima: tuple[int, ...]
+    sums: tuple[int, ...]
     blocks: int
     profiles: tuple[int, ...]  # the axis of each
     dtype: np.dtype
+    ghosts: tuple[int, int] | None = None  # an axis and a side, if it fills that part of the halo
 
     @classmethod
     def untraced(cls, function: Any, name: str, profiles: Sequence[int], dtype: Any) -> "Stencil":
         """A function that has no graph, because of the operation `name`. XLA can still call it."""
         node = Node("opaque", np.dtype(dtype), payload=name)
-        return cls(function, (node,), (), (), (), 0, tuple(profiles), node.dtype)
+        return cls(function, (node,), (), (), (), (), (), 0, tuple(profiles), node.dtype)
+
+    @property
+    def reductions(self) -> list[tuple[int, str, float]]:
+        """Each reduced node, with its operation and the value to start from."""
+        return [(n, "max", -np.inf) for n in self.maxima] + [(n, "add", 0.0) for n in self.sums]
+
+    @property
+    def output_blocks(self) -> int:
+        return len({block for block, _ in self.targets})
 
     @property
     def opaque(self) -> list[str]:
@@ -82,7 +105,8 @@ class Stencil:
             for node in self.nodes
         )
         extras, profiles = tuple(map(turn, self.extras)), tuple(map(order.index, self.profiles))
-        return replace(self, nodes=nodes, extras=extras, profiles=profiles)
+        ghosts = self.ghosts and (order.index(self.ghosts[0]), self.ghosts[1])
+        return replace(self, nodes=nodes, extras=extras, profiles=profiles, ghosts=ghosts)
 
 
 _COMMUTATIVE = {"add", "mul", "and", "or", "xor", "eq", "ne"}

@@ -27,7 +27,7 @@ def needs(stencil: Stencil) -> list[Box]:
     wanted: list[set[Box]] = [set() for _ in stencil.nodes]
     for n, extra in zip(stencil.outputs, stencil.extras, strict=True):
         wanted[n].add(Box(HERE, extra))
-    for n in stencil.maxima:
+    for n, *_ in stencil.reductions:
         wanted[n].add(Box())
     boxes = []
     for node, readers in zip(reversed(stencil.nodes), reversed(wanted), strict=True):
@@ -71,7 +71,7 @@ def split_into_passes(stencil: Stencil) -> list[Pass]:
         steps = (depth[n] + (at != HERE and computed[n]) for n, at in node.operands)
         depth.append(max(steps, default=0))
     roots = {n: depth[n] for node in nodes for n, at in node.operands if at != HERE and computed[n]}
-    results = (*stencil.outputs, *stencil.maxima)
+    results = (*stencil.outputs, *stencil.maxima, *stencil.sums)
     last = max(depth[n] for n in results)
     roots = dict.fromkeys(results, last) | roots
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+
+from fluidshard.stencil.graph import Results, Stencil
+from fluidshard.stencil.passes import Box
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,23 @@ class Copy(NamedTuple):
     axis: int
     to: int
     source: int
-    negate: bool
+    change: tuple[str, ...]  # operations of the graph on the way, such as "neg"
     flag: int
+
+
+def window(stencil: Stencil, halo: Box, extent: Any) -> tuple[Any, Any]:
+    """The first cell that a stencil is applied to, and how many, along each axis.
+
+    They are the valid cells, or one side's ghosts; and none if `extent` is zero.
+    """
+    xp = jnp if isinstance(extent, jax.Array) else np
+    extent = xp.asarray(extent, np.int32)
+    if stencil.ghosts is None:
+        return np.zeros(3, np.int32), extent
+    (axis, side), (low, high) = stencil.ghosts, np.array(halo, np.int32)
+    along = np.arange(3) == axis
+    size = xp.where(along, high if side else -low, extent + high - low)
+    return xp.where(along & bool(side), extent, low), size * (extent[0] > 0)
 
 
 class Program(Protocol):
@@ -46,9 +65,14 @@ class Program(Protocol):
 
     frame: Frame
     in_place: bool  # whether `apply` fills the block that it is lent, and nothing else
+    on_host: bool  # whether `unpack` takes a NumPy view of a block, and gives one
+    rounds: int  # of work to queue before looking at a result, which stalls a GPU
 
     def describe(self) -> str:
         """A line for people."""
+
+    def temporary_bytes(self, fields: int) -> int:
+        """The memory that `apply` needs beside its blocks, which have so many fields."""
 
     def positions(self, axis: int) -> np.ndarray:
         """The cell of each entry of a profile along `axis`."""
@@ -59,8 +83,8 @@ class Program(Protocol):
     def unpack(self, block: jax.Array, field: int, shape: Sequence[int]) -> jax.Array:
         """One field of a block, from cell 0 onwards."""
 
-    def spare(self, block: jax.Array) -> jax.Array:
-        """Another block like this one, with undefined contents."""
+    def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
+        """Another block like this one, or with so many fields, with undefined contents."""
 
     def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
         """Make the copies, axis by axis. Along one axis, no plane is both read and written."""
@@ -82,9 +106,6 @@ class Program(Protocol):
         profiles: Sequence[jax.Array],
         scalars: jax.Array,
         extent: jax.Array,
-        into: jax.Array | None,
-    ) -> tuple[jax.Array | None, jax.Array]:
-        """Run a stencil on the first `extent` cells; return its outputs and its maxima.
-
-        The outputs are written over `into`, which is None only if there are none.
-        """
+        into: Sequence[jax.Array] = (),
+    ) -> Results:
+        """Run a stencil in its `window`, and write its outputs over the blocks `into`."""

@@ -1,6 +1,7 @@
 """Stencils as XLA programs that keep their rolls, for any device and any sharding."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,17 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from fluidshard.stencil.graph import HERE, Node, Ref, Stencil
+from fluidshard.stencil.graph import HERE, Node, Ref, Results, Stencil
 from fluidshard.stencil.passes import Box, split_into_passes
-from fluidshard.stencil.program import Copy, Frame
+from fluidshard.stencil.program import Copy, Frame, window
 
 _RENAMED = {op: f"bitwise_{op}" for op in ("and", "or", "xor", "not")}
+_TEMPORARY_BLOCKS = 14
 
 
 class XlaProgram:
     """Blocks of `size` cells per axis. Rolls wrap, so the lower halo lies at the far end."""
 
-    in_place = False
+    in_place, on_host, rounds = False, False, 1
 
     def __init__(
         self, stencils: Sequence[Stencil], size: Sequence[int], halo: Box, platform: str
@@ -30,6 +32,10 @@ class XlaProgram:
 
     def describe(self) -> str:
         return "XLA"
+
+    def temporary_bytes(self, fields: int) -> int:
+        block = math.prod(self.frame.shape(fields)) * self.stencils[0].dtype.itemsize
+        return _TEMPORARY_BLOCKS * block
 
     def positions(self, axis: int) -> np.ndarray:
         size, low = self.frame.size[axis], self.halo.low[axis]
@@ -46,20 +52,18 @@ class XlaProgram:
         values = block[field, *map(slice, shape)]
         return jnp.pad(values, [(0, n) for n in np.subtract(shape, values.shape)], "wrap")
 
-    def spare(self, block: jax.Array) -> jax.Array:
-        return jnp.zeros_like(block)
+    def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
+        return jnp.zeros_like(block, shape=self.frame.shape(fields or len(block)))
 
     def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
         """Masked rolls, which cost a sharded array nothing but halo-sized permutes."""
         for axis in sorted({copy.axis for copy in copies}):
             shape = [len(block), *(n if a == axis else 1 for a, n in enumerate(self.frame.size))]
-            signs: dict[tuple[int, int], np.ndarray] = defaultdict(
-                functools.partial(np.zeros, shape)
-            )
+            masks: dict[Any, np.ndarray] = defaultdict(functools.partial(np.zeros, shape, bool))
             for copy in (copy for copy in copies if copy.axis == axis):
-                table = signs[copy.to - copy.source, copy.flag].reshape(len(block), -1)
-                table[copy.field, self.frame.index(axis, copy.to)] = -1 if copy.negate else 1
-            fill = functools.partial(_masked_rolls, block, axis, signs, flags)
+                mask = masks[copy.to - copy.source, copy.change, copy.flag]
+                mask.reshape(len(block), -1)[copy.field, self.frame.index(axis, copy.to)] = True
+            fill = functools.partial(_masked_rolls, block, axis, masks, flags)
             (block,) = self._fence(flags[0] >= 0, fill, [block])
         return block
 
@@ -87,23 +91,32 @@ class XlaProgram:
         profiles: Sequence[jax.Array],
         scalars: jax.Array,
         extent: jax.Array,
-        into: jax.Array | None,
-    ) -> tuple[jax.Array | None, jax.Array]:
+        into: Sequence[jax.Array] = (),
+    ) -> Results:
         stencil, size = self.stencils[number], self.frame.size
         profiles = [
             profile.reshape([-1 if a == axis else 1 for a in range(3)])
             for profile, axis in zip(profiles, stencil.profiles, strict=True)
         ]
         if stencil.opaque:
-            outputs, maxima = stencil.function(blocks, profiles, scalars)
+            results = stencil.function(blocks, profiles, scalars)
         else:
             fence = functools.partial(self._fence, extent[0] >= 0)
-            outputs, maxima = _replay(stencil, blocks, profiles, scalars, fence)
-        x, y, z = (lax.broadcasted_iota(np.int32, size, a) < extent[a] for a in range(3))
-        largest = [jnp.where(x & y & z, values, -np.inf).max() for values in maxima]
-        outputs = [jnp.broadcast_to(output, size).astype(stencil.dtype) for output in outputs]
-        block = lax.optimization_barrier(jnp.stack(outputs)) if outputs else None
-        return block, jnp.array(largest, stencil.dtype)
+            results = _replay(stencil, blocks, profiles, scalars, fence)
+        start, count = window(stencil, self.halo, extent)
+        x, y, z = (
+            (lax.broadcasted_iota(np.int32, size, a) - start[a]) % size[a] < count[a]
+            for a in range(3)
+        )
+        inside, made = x & y & z, []
+        for outputs, old in zip(results.blocks, into, strict=True):
+            new = jnp.stack([jnp.broadcast_to(a, size).astype(stencil.dtype) for a in outputs])
+            made.append(jnp.where(inside, new, old) if stencil.ghosts else new)
+        return Results(
+            lax.optimization_barrier(made),
+            jnp.array([jnp.where(inside, a, -np.inf).max() for a in results.maxima], float),
+            jnp.array([jnp.where(inside, a, 0).sum(dtype=float) for a in results.sums], float),
+        )
 
     def _fence(self, always: jax.Array, compute: Callable[[], Any], shapes: Any) -> Any:
         """`compute()`, out of reach of fusion with its readers.
@@ -116,12 +129,13 @@ class XlaProgram:
 
 
 def _masked_rolls(
-    block: jax.Array, axis: int, signs: dict[tuple[int, int], np.ndarray], flags: jax.Array
+    block: jax.Array, axis: int, masks: dict[Any, np.ndarray], flags: jax.Array
 ) -> list[jax.Array]:
     filled = block
-    for (distance, flag), sign in signs.items():
-        value = sign.astype(block.dtype) * jnp.roll(block, distance, 1 + axis)
-        filled = jnp.where((sign != 0) & (flags[flag] != 0), value, filled)
+    rolled = functools.cache(lambda distance: jnp.roll(block, distance, 1 + axis))
+    for (distance, change, flag), mask in masks.items():
+        value = functools.reduce(lambda x, op: getattr(lax, op)(x), change, rolled(distance))
+        filled = jnp.where(mask & (flags[flag] != 0), value, filled)
     return [filled]
 
 
@@ -131,7 +145,7 @@ def _replay(
     profiles: Sequence[jax.Array],
     scalars: jax.Array,
     fence: Callable[[Callable[[], Any], Any], Any],
-) -> tuple[list[jax.Array], list[jax.Array]]:
+) -> Results:
     """Evaluate the graph, with a fence around each pass so that XLA does not recompute it."""
     size, stored = blocks[0].shape[1:], dict[Ref, Any]()
 
@@ -169,10 +183,16 @@ def _replay(
         return [known[Ref(n)] for n in results]
 
     passes = split_into_passes(stencil)
-    kept = {*stencil.outputs, *stencil.maxima, *(ref.node for p in passes for ref in p.reads)}
+    kept = {*stencil.outputs, *stencil.maxima, *stencil.sums}
+    kept |= {ref.node for sweep in passes for ref in sweep.reads}
     for sweep in passes:
         results = [n for n in sweep.body if n in kept]
         shapes = [jax.ShapeDtypeStruct(size, stencil.nodes[n].dtype) for n in results]
         arrays = fence(functools.partial(run, sweep.body, results), shapes)
         stored.update(zip(map(Ref, results), arrays, strict=True))
-    return [stored[Ref(n)] for n in stencil.outputs], [stored[Ref(n)] for n in stencil.maxima]
+    made: list[list[Any]] = [[] for _ in range(stencil.output_blocks)]
+    for n, (block, _) in zip(stencil.outputs, stencil.targets, strict=True):
+        made[block].append(stored[Ref(n)])
+    return Results(
+        made, *([stored[Ref(n)] for n in part] for part in (stencil.maxima, stencil.sums))
+    )

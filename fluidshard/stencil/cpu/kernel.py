@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from fluidshard.stencil.arithmetic import Arithmetic, call, element, suffix
+from fluidshard.stencil.arithmetic import DOUBLE, Arithmetic, call, suffix
+from fluidshard.stencil.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.cpu import native
-from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.cpu.schedule import LINE, Schedule, Stream
 from fluidshard.stencil.graph import HERE, Offset, Ref, moved
 from fluidshard.stencil.passes import Pass
@@ -23,8 +23,8 @@ _PREFETCH_TO_L2 = INT(0), INT(2), INT(1)  # for reading, with moderate locality,
 class Kernel:
     """A stencil compiled for blocks of `shape`, whose cell 0 is at `origin`.
 
-    Its arguments are the extent, the scalars, the blocks and the profiles. Its results are the
-    maxima of each tile, scratch space, and the outputs if there are any.
+    Its arguments are the window, the scalars, the blocks and the profiles. Its results are the
+    reductions of each tile, scratch space, and the output blocks.
     """
 
     def __init__(
@@ -46,35 +46,36 @@ class Kernel:
         self.storage, self.prefetches = schedule.storage(tile), schedule.prefetches()
         self.tasks = math.prod(tiles)
         self.threads = min(threads, self.tasks)
-        # A thread's scratch space holds its rings, then a vector for each maximum.
-        self.scratch_bytes = self.storage.size + 2 * LINE * len(self.stencil.maxima)
+        # A thread's scratch space holds its rings, then a vector for each reduction.
+        self.scratch_bytes = self.storage.size + 2 * LINE * len(self.stencil.reductions)
         arguments = 2 + self.stencil.blocks + len(self.stencil.profiles)
-        results = 2 + bool(self.stencil.outputs)
+        results = 2 + self.stencil.output_blocks
         self.name = native.build(self._emit_tile, arguments, results, self.tasks, self.threads)
 
-    def largest(self, b: Builder, scratch: Any, number: int) -> Any:
+    def running(self, b: Builder, scratch: Any, number: int) -> Any:
         return b.at(scratch, self.storage.size + 2 * LINE * number)
 
     def _emit_tile(
         self, b: Builder, arguments: list[Any], results: list[Any], task: Any, thread: Any
     ) -> None:
-        (extent, *inputs), (maxima, scratch, *output) = arguments, results
+        (window, *inputs), (reduced, scratch, *output) = arguments, results
         scratch, tile = b.at(scratch, (thread, self.scratch_bytes)), b.reserve(72)
         sizes, filled = [], []
         for d, full in enumerate(self.tile):
             number = b.udiv(task, INDEX(math.prod(self.tiles[d + 1 :])))
             start = b.total((b.urem(number, INDEX(self.tiles[d])), full))
-            left = b.sub(b.sext(b.read(INT, extent, 4 * d), INDEX), start)
+            first, count = (b.sext(b.read(INT, window, 4 * i), INDEX) for i in (d, 3 + d))
+            left, start = b.sub(count, start), b.add(first, start)
             last = b.less(left, full + 1)
             sizes.append(b.select(last, left, INDEX(full)))
             filled.append(b.less(0, left))
             for kind, value in ((_START, start), (_SIZE, sizes[d]), (_LAST, b.zext(last, INDEX))):
                 b.write(value, tile, kind + 8 * d)
 
-        dtype, sweep = self.stencil.dtype, self.schedule.sweep
-        lowest = Arithmetic(b, self.lanes).constant(-np.inf, dtype)
-        for i in range(len(self.stencil.maxima)):
-            b.write(lowest, self.largest(b, scratch, i), 0)
+        reductions, sweep = self.stencil.reductions, self.schedule.sweep
+        math_ = Arithmetic(b, self.lanes)
+        for i, (*_, start) in enumerate(reductions):
+            b.write(math_.constant(start, DOUBLE), self.running(b, scratch, i), 0)
         pointers = [tile, scratch, *inputs, *output]
         with (
             b.if_then(functools.reduce(b.and_, filled)),
@@ -87,10 +88,15 @@ class Kernel:
                 inside += [b.less(row[d], b.total(sizes[d], p.box.high[d])) for d in range(2)]
                 with b.if_then(functools.reduce(b.and_, inside)):
                     b.call(_Row(self, p, b.module, len(pointers)).emit(), [*row, *pointers])
-        for i in range(len(self.stencil.maxima)):
-            lanes = b.read(lowest.type, self.largest(b, scratch, i), 0)
-            value = call(b, f"llvm.vector.reduce.fmax.{suffix(lanes.type)}", element(dtype), lanes)
-            b.write(value, maxima, (task, len(self.stencil.maxima) * self.item), i * self.item)
+        single = Arithmetic(b, 1)
+        for i, (_, op, _) in enumerate(reductions):
+            running = self.running(b, scratch, i)
+            value, *others = (
+                b.read(single.vector(DOUBLE), running, 8 * n) for n in range(self.lanes)
+            )
+            for other in others:
+                value = single.apply(op, DOUBLE, [value, other])
+            b.write(value, reduced, (task, 8 * len(reductions)), 8 * i)
 
 
 class _Row:
@@ -105,8 +111,8 @@ class _Row:
         for pointer in (self.tile, self.scratch):
             pointer.add_attribute("noalias")
         blocks, profiles = kernel.stencil.blocks, len(kernel.stencil.profiles)
-        self.blocks, self.profiles = rest[:blocks], rest[blocks : blocks + profiles]
-        self.output: Any = rest[-1] if kernel.stencil.outputs else None
+        self.profiles = rest[blocks : blocks + profiles]
+        self.blocks = rest[:blocks] + rest[blocks + profiles :]  # the inputs, then the outputs
         self.values: dict[Ref, Any] = {}
         self.rows: dict[tuple[Any, ...], Any] = {}
         self.entry = b.block
@@ -129,8 +135,9 @@ class _Row:
             for n in sweep.body:
                 value = self.value(Ref(n))
                 if n in kernel.storage.places:
-                    dtype, stored = self.nodes[n].dtype, kernel.schedule.stored_as(n)
-                    value = value if dtype == stored else self.math.convert(value, dtype, stored)
+                    value = self.math.convert(
+                        value, self.nodes[n].dtype, kernel.schedule.stored_as(n)
+                    )
                     b.store(value, self.in_ring(n, HERE), align=1)
             self.emit_results()
         b.ret_void()
@@ -152,7 +159,7 @@ class _Row:
 
     def compute(self, n: int, at: Offset) -> Any:
         b, kernel, node = self.b, self.kernel, self.nodes[n]
-        vector, item = self.math.vector(node.dtype), kernel.item
+        vector, item = self.math.vector(node.dtype), node.dtype.itemsize
         if node.op == "constant":
             return self.math.constant(node.value, node.dtype)
         if node.op == "scalar":
@@ -170,12 +177,10 @@ class _Row:
         if node.from_field and kernel.schedule.owner[n] is not self.sweep:
             stored = kernel.schedule.stored_as(n)
             value = b.load(self.in_ring(n, at), typ=self.math.vector(stored), align=1)
-            return value if stored == node.dtype else self.math.convert(value, stored, node.dtype)
+            return self.math.convert(value, stored, node.dtype)
         operands = [self.value(Ref(m, moved(at, by))) for m, by in node.operands]
-        dtype = self.nodes[node.operands[-1].node].dtype
-        if node.op == "convert_element_type":
-            return self.math.convert(operands[0], dtype, node.dtype)
-        return self.math.apply(node.op, dtype, operands)
+        source = self.nodes[node.operands[-1].node].dtype
+        return self.math.node(node.op, node.dtype, source, operands)
 
     def in_block(self, block: Any, field: int, at: Offset) -> Any:
         b, kernel = self.b, self.kernel
@@ -188,7 +193,7 @@ class _Row:
     def prefetch(self, stream: Stream) -> None:
         """Fetch the stream's next row, which after the last of a plane is the first of the next."""
         b, kernel, lead = self.b, self.kernel, self.kernel.schedule.lead[self.sweep]
-        block = self.output if stream.block is None else self.blocks[stream.block]
+        block = self.blocks[stream.block]
         key = (block.name, stream.lead, stream.box)
         if key not in self.rows:
             with self.before_loop():
@@ -218,19 +223,19 @@ class _Row:
         return b.at(b.at(row, (self.z, item)), fixed)
 
     def emit_results(self) -> None:
-        """Store outputs and raise maxima in the cells that the tile owns, and in no others."""
-        b, stencil, dtype = self.b, self.kernel.stencil, self.kernel.stencil.dtype
-        stores = [
-            (self.value(Ref(n)), self.in_block(self.output, i, HERE), stencil.extras[i])
-            for i, n in enumerate(stencil.outputs)
-            if n in self.sweep.body
-        ]
-        for i, n in enumerate(stencil.maxima):
+        """Store outputs and reduce in the cells that the tile owns, and in no others."""
+        b, stencil, stores = self.b, self.kernel.stencil, []
+        outputs = zip(stencil.outputs, stencil.targets, stencil.extras, strict=True)
+        for n, (block, field), extra in outputs:
             if n in self.sweep.body:
-                address = self.kernel.largest(b, self.scratch, i)
-                largest = b.load(address, typ=self.math.vector(dtype), align=1)
-                larger = self.math.apply("max", dtype, [self.value(Ref(n)), largest])
-                stores.append((larger, address, HERE))
+                address = self.in_block(self.blocks[stencil.blocks + block], field, HERE)
+                stores.append((self.value(Ref(n)), address, extra))
+        for i, (n, op, _) in enumerate(stencil.reductions):
+            if n in self.sweep.body:
+                address = self.kernel.running(b, self.scratch, i)
+                so_far = b.load(address, typ=self.math.vector(DOUBLE), align=1)
+                value = self.math.apply(op, DOUBLE, [self.value(Ref(n)), so_far])
+                stores.append((value, address, HERE))
         if not stores:
             return
         with self.before_loop():

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from llvmlite import ir
 
-from fluidshard.stencil.arithmetic import call, element
+from fluidshard.stencil.arithmetic import Arithmetic, call
+from fluidshard.stencil.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.cpu import native
-from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.program import Copy, Frame
 
 _HUGE_PAGE = 2 << 20
@@ -55,7 +55,7 @@ def copier(
         d = frame.dimension(axis) - 1
         plane = item * math.prod(shape[d + 1 :])
         width = 1 << min(lanes, plane // item).bit_length() - 1
-        kind, step = ir.VectorType(element(dtype), width), width * item
+        math_, step = Arithmetic(b, width), width * item
         wanted = {
             c.flag: b.icmp_signed("!=", b.read(INT, flags, 4 * c.flag), INT(0)) for c in copies
         }
@@ -66,8 +66,10 @@ def copier(
                     inner = b.select(b.less(inner, plane - step), inner, INDEX(plane - step))
                     start = b.at(field, outer, inner)
                     for copy in group:
-                        value = b.read(kind, start, plane * frame.index(axis, copy.source))
-                        value = b.fneg(value) if copy.negate else value
+                        source = plane * frame.index(axis, copy.source)
+                        value = b.read(math_.vector(dtype), start, source)
+                        for op in copy.change:
+                            value = math_.apply(op, dtype, [value])
                         b.write(value, start, plane * frame.index(axis, copy.to))
 
     def emit(b: Builder, arguments: list[Any], results: list[Any], task: Any, _: Any) -> None:

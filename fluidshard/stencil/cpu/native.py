@@ -7,7 +7,8 @@ from typing import Any
 import jax
 from llvmlite import ir
 
-from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, Builder, fingerprint, load
+from fluidshard.stencil.builder import INDEX, INT, POINTER, Builder
+from fluidshard.stencil.cpu.machine import fingerprint, load
 from fluidshard.stencil.cpu.threads import share_out
 
 # Byte offsets into the structures of xla/ffi/api/c_api.h. The handler declares the version that

@@ -6,16 +6,16 @@ import math
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from fluidshard.stencil.cpu import builder, memory
+from fluidshard.stencil.cpu import machine, memory
 from fluidshard.stencil.cpu.kernel import Kernel
 from fluidshard.stencil.cpu.schedule import Schedule
-from fluidshard.stencil.graph import Stencil
-from fluidshard.stencil.passes import Box, hull
-from fluidshard.stencil.program import Copy, Frame
+from fluidshard.stencil.fused import FusedProgram, results
+from fluidshard.stencil.graph import Results, Stencil
+from fluidshard.stencil.passes import Box
+from fluidshard.stencil.program import Copy
 
 _CACHE_BYTES = 2560 << 10  # for the rings of one thread
 _ROW_BYTES = 8192  # at most
@@ -23,10 +23,10 @@ _WORK_PER_THREAD = 40_000  # vector operations that repay waking a thread
 _VALUES_PER_THREAD = 10_000  # the same, for copying halos
 
 
-class CpuProgram:
-    """Fused kernels for blocks of up to `capacity` cells, with room for `halo` around them."""
+class CpuProgram(FusedProgram):
+    """Vector kernels that sweep tiles, on up to `threads` threads."""
 
-    in_place = True
+    on_host, rounds = True, 1
 
     def __init__(
         self,
@@ -36,20 +36,14 @@ class CpuProgram:
         threads: int,
         lanes: int | None = None,
     ) -> None:
-        self.dtype, self.capacity = stencils[0].dtype, tuple(capacity)
-        self.lanes = lanes or builder.vector_bytes() // self.dtype.itemsize
-        order = _storage_order(self.capacity, self.lanes)
-        self.cells = tuple(capacity[axis] for axis in order)
-        self.schedules = [
-            Schedule(s.transposed(order), self.lanes, self.cells[2]) for s in stencils
-        ]
-        work = max(schedule.cost(self.cells) for schedule in self.schedules)
-        self.threads = max(1, min(threads, work // _WORK_PER_THREAD))
+        self.lanes = lanes or machine.vector_bytes() // stencils[0].dtype.itemsize
+        super().__init__(stencils, capacity, halo, self.lanes)
+        self.schedules = [Schedule(s, self.lanes, self.span(s)[2]) for s in self.stencils]
+        self.most_threads = threads
+        self.threads = max(map(self._threads, self.schedules))
+        room = self.room(schedule.touched() for schedule in self.schedules)
         self.overrun = max(schedule.overrun for schedule in self.schedules)
-
-        stored = Box(*(tuple(corner[axis] for axis in order) for corner in halo))
-        outputs = [Box(high=extra) for s in self.schedules for extra in s.stencil.extras]
-        room = hull([stored, *outputs, *(schedule.touched() for schedule in self.schedules)])
+        self.overrun += int(np.abs(halo).max())
         origin = [-low for low in room.low]
         # Odd sizes keep the fields, planes and rows off each other's cache sets.
         size = [
@@ -60,30 +54,25 @@ class CpuProgram:
         margin = math.ceil(self.overrun / math.prod(size[outer + 1 :]))
         origin[outer] += margin
         size[outer] += 2 * margin
-        by_axis = np.argsort(order)
-        self.frame = Frame(order, *(tuple(v[d] for d in by_axis) for v in (origin, size)))
+        self.lay_out(origin, size)
         self.kernel = functools.cache(self._compile)
 
     def describe(self) -> str:
         threads = f"{self.threads} thread" + "s" * (self.threads > 1)
-        return f"fused for {builder.host()[0]}, {self.lanes} lanes, {threads}"
+        return f"fused for {machine.host()[0]}, {self.lanes} lanes, {threads}"
 
-    def positions(self, axis: int) -> np.ndarray:
-        return np.arange(-self.overrun, self.capacity[axis] + self.overrun)
+    def temporary_bytes(self, fields: int) -> int:
+        return 0  # but for the rings, which fit in cache
 
     def pack(self, fields: Sequence[jax.Array]) -> jax.Array:
-        block, order = memory.empty(self.frame.shape(len(fields)), fields[0]), self.frame.order
+        block = self.spare(fields[0], len(fields))
         for i, field in enumerate(fields):
-            corner = (i, *(self.frame.origin[axis] for axis in order))
-            block = lax.dynamic_update_slice(block, field.transpose(order)[None], corner)
+            corner = (i, *self.stored(self.frame.origin))
+            block = lax.dynamic_update_slice(block, field.transpose(self.order)[None], corner)
         return block
 
-    def unpack(self, block: jax.Array, field: int, shape: Sequence[int]) -> jax.Array:
-        values = block[field].transpose(np.argsort(self.frame.order))
-        return values[*(slice(o, o + n) for o, n in zip(self.frame.origin, shape, strict=True))]
-
-    def spare(self, block: jax.Array) -> jax.Array:
-        return memory.empty(block.shape, block)
+    def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
+        return memory.empty(self.frame.shape(fields or len(block)), block)
 
     def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
         if not copies:
@@ -97,9 +86,8 @@ class CpuProgram:
     def cut(
         self, block: jax.Array, axis: int, starts: jax.Array, depths: tuple[int, ...]
     ) -> Sequence[jax.Array]:
-        d, shape = self.frame.dimension(axis), block.shape
-        slabs = [jax.ShapeDtypeStruct((*shape[:d], n, *shape[d + 1 :]), self.dtype) for n in depths]
-        name = memory.slicer(shape, self.dtype.itemsize, d, depths, inward=False)
+        d, slabs = self.frame.dimension(axis), self.slabs(block, axis, depths)
+        name = memory.slicer(block.shape, self.dtype.itemsize, d, depths, inward=False)
         return jax.ffi.ffi_call(name, slabs, vmap_method="sequential")(starts, block)
 
     def paste(
@@ -117,50 +105,40 @@ class CpuProgram:
         profiles: Sequence[jax.Array],
         scalars: jax.Array,
         extent: jax.Array,
-        into: jax.Array | None,
-    ) -> tuple[jax.Array | None, jax.Array]:
-        kernel, lent = self.kernel(number), [] if into is None else [into]
-        extent = jnp.stack([extent[axis] for axis in self.frame.order])
-        operands = [extent, scalars, *blocks, *profiles, *lent]
-        maxima, _, *output = jax.ffi.ffi_call(
+        into: Sequence[jax.Array] = (),
+    ) -> Results:
+        kernel, stencil = self.kernel(number), self.stencils[number]
+        operands = [self.window(stencil, extent), scalars, *blocks, *profiles]
+        partial, _, *outputs = jax.ffi.ffi_call(
             kernel.name,
             [
-                jax.ShapeDtypeStruct((kernel.tasks, len(kernel.stencil.maxima)), self.dtype),
+                jax.ShapeDtypeStruct((kernel.tasks, len(stencil.reductions)), float),
                 jax.ShapeDtypeStruct((kernel.threads, kernel.scratch_bytes), np.uint8),
-                *(jax.ShapeDtypeStruct(block.shape, block.dtype) for block in lent),
+                *(jax.ShapeDtypeStruct(block.shape, block.dtype) for block in into),
             ],
-            input_output_aliases={len(operands) - 1: 2} if lent else {},
+            input_output_aliases={len(operands) + i: 2 + i for i in range(len(into))},
             vmap_method="sequential",
-        )(*operands)
-        return output[0] if output else None, maxima.max(0)
+        )(*operands, *into)
+        return results(stencil, outputs, partial)
+
+    def _threads(self, schedule: Schedule) -> int:
+        work = schedule.cost(self.span(schedule.stencil))
+        return max(1, min(self.most_threads, work // _WORK_PER_THREAD))
 
     def _compile(self, number: int) -> Kernel:
         schedule = self.schedules[number]
-        tile = _tile(schedule, self.cells, self.threads)
-        tiles = tuple(math.ceil(n / t) for n, t in zip(self.cells, tile, strict=True))
-        origin = tuple(self.frame.origin[axis] for axis in self.frame.order)
-        shape = self.frame.shape(1)[1:]
-        return Kernel(schedule, shape, origin, tile, tiles, self.threads, self.overrun)
+        span = self.span(schedule.stencil)
+        threads = self._threads(schedule) if schedule.stencil.ghosts else self.threads
+        tile = _tile(schedule, span, threads)
+        tiles = tuple(math.ceil(n / t) for n, t in zip(span, tile, strict=True))
+        origin, shape = self.stored(self.frame.origin), self.frame.shape(1)[1:]
+        return Kernel(schedule, shape, origin, tile, tiles, threads, self.overrun)
 
 
 def _in_place(name: str, control: jax.Array, block: jax.Array, *others: jax.Array) -> jax.Array:
     shape = jax.ShapeDtypeStruct(block.shape, block.dtype)
     call = jax.ffi.ffi_call(name, shape, input_output_aliases={1: 0}, vmap_method="sequential")
     return call(control, block, *others)
-
-
-def _storage_order(cells: tuple[int, ...], lanes: int) -> tuple[int, ...]:
-    """Run vectors along an axis that fills them, and planes across the longer of the others."""
-
-    def filled(axis: int) -> float:
-        natural = 1.1 if all(n == 1 for n in cells[axis + 1 :]) else 1
-        return natural * cells[axis] / (cells[axis] + 2 * lanes)
-
-    inner = max((2, 1, 0), key=filled)
-    outer, middle = (axis for axis in range(3) if axis != inner)
-    if cells[outer] < min(cells[middle], 16):
-        outer, middle = middle, outer
-    return outer, middle, inner
 
 
 def _tile(schedule: Schedule, cells: tuple[int, ...], threads: int) -> tuple[int, ...]:

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fluidshard.stencil.elementary import FUNCTIONS
 from fluidshard.stencil.graph import HERE, Stencil
 from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_into_passes
 
 LINE = 64  # bytes in a cache line
 _SMALL_PASS = 160  # operations; up to here, passes that can share a loop do
-_LATENCY = {"div": 14, "sqrt": 20}  # in cycles; other operations take about 3
+# In cycles; other operations take about 3.
+_LATENCY = {"div": 14, "sqrt": 20} | dict.fromkeys(FUNCTIONS, 60)
 _LONGEST_CHAIN = 170  # cycles
 Row = tuple[int, int]
 
@@ -40,7 +42,7 @@ class Storage:
 class Stream(NamedTuple):
     """A field's way in from memory, or an output's way out, where the sweep first touches it."""
 
-    block: int | None  # None for an output
+    block: int  # counting the inputs, then the outputs
     field: int
     lead: Row
     box: Box
@@ -89,10 +91,14 @@ class Schedule:
 
         Left to the hardware, memory would idle during the long passes and stall the short ones.
         """
-        first: dict[tuple[int | None, int], Stream] = {}
+        first: dict[tuple[int, int], Stream] = {}
         for p, (x, y) in self.lead.items():
             touched: list[tuple[Any, ...]] = [
-                (None, i, HERE) for i, n in enumerate(self.stencil.outputs) if n in p.body
+                (self.stencil.blocks + block, field, HERE)
+                for n, (block, field) in zip(
+                    self.stencil.outputs, self.stencil.targets, strict=True
+                )
+                if n in p.body
             ]
             nodes = ((self.stencil.nodes[n], at) for n, at in p.reads)
             touched += [(*node.payload, at) for node, at in nodes if node.op == "field"]

@@ -13,7 +13,8 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from fluidshard.stencil.arithmetic import call
-from fluidshard.stencil.cpu.builder import INDEX, INT, POINTER, VOID, Builder, load
+from fluidshard.stencil.builder import INDEX, INT, POINTER, VOID, Builder
+from fluidshard.stencil.cpu.machine import load
 
 _ENTRY = "fluidshard_share_out"
 _SLOTS, _SLOT_BYTES = 1024, 64
