@@ -51,6 +51,9 @@ class Alone(fs.Backend):
     def maximum(self, layout, value):
         return value
 
+    def total(self, layout, value):
+        return value
+
     def share(self, value):
         return [value]
 

@@ -87,6 +87,9 @@ class AutoShard(MeshBackend):
     def maximum(self, layout: Layout, value: jax.Array) -> jax.Array:
         return value
 
+    def total(self, layout: Layout, value: jax.Array) -> jax.Array:
+        return value
+
     def _by_shard(self, layout: Layout, function: Any, given: Any, made: Any, array: Any) -> Any:
         if layout.count == 1:
             return array

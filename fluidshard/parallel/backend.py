@@ -74,7 +74,11 @@ class Backend(ABC):
 
     @abstractmethod
     def maximum(self, layout: Layout, value: jax.Array) -> jax.Array:
-        """Inside `map`: the largest value on any block."""
+        """Inside `map`: the largest on any block of each element of a small float64 array."""
+
+    @abstractmethod
+    def total(self, layout: Layout, value: jax.Array) -> jax.Array:
+        """Inside `map`: the sum over the blocks of each element of a small float64 array."""
 
     @abstractmethod
     def share(self, value: Any) -> list[Any]:

@@ -21,6 +21,7 @@ except (ImportError, RuntimeError) as error:
         "mpi4py found no MPI library; load your cluster's MPI module, or `pip install mpich`"
     ) from error
 
+_ROOM = 31  # values in a maximum's message, whose size a rank that leaves has to know
 _KEY = MPI.Comm.Create_keyval()
 _groups: list["Group"] = []
 
@@ -32,13 +33,27 @@ class Group:
         self.comm, self.rank, self.size = comm.Dup(), comm.rank, comm.size
         self._cartesian: dict[tuple[Any, ...], Any] = {}
 
-    def maximum(self, value: float) -> float:
-        """The largest value on any rank. This is also where a rank that has left is noticed."""
-        pair = np.array([value, -1.0])
-        self.comm.Iallreduce(MPI.IN_PLACE, pair, MPI.MAX).Wait()
-        if pair[1] >= 0:
-            failure.deserted(int(pair[1]))
-        return float(pair[0])
+    def maximum(self, value: Any) -> np.ndarray:
+        """Each element's largest on any rank. This is also where a rank that has left is seen."""
+        value = np.asarray(value)
+        if value.size > _ROOM:
+            return self._reduce(value, MPI.MAX)
+        message = np.zeros(_ROOM + 1)
+        message[: value.size] = value.ravel()
+        self.comm.Iallreduce(MPI.IN_PLACE, message, MPI.MAX).Wait()
+        if message[-1]:
+            failure.deserted(int(message[-1]) - 1)
+        return message[: value.size].reshape(value.shape)
+
+    def total(self, value: Any) -> np.ndarray:
+        """Each element's sum over the ranks."""
+        return self._reduce(value, MPI.SUM)
+
+    def _reduce(self, value: Any, operation: Any) -> np.ndarray:
+        self.maximum(0)  # the one reduction that a rank which has left still answers
+        result = np.array(value, float, order="C")
+        self.comm.Allreduce(MPI.IN_PLACE, result, operation)
+        return result
 
     def share(self, value: Any) -> list[Any]:
         self.maximum(0)
@@ -106,9 +121,9 @@ def _leave() -> None:
     """Answer each group's next reduction with "gone". That is harmless if the others are too."""
     if MPI.Is_finalized():
         return
-    pairs = [np.array([0.0, MPI.COMM_WORLD.rank]) for _ in _groups]
+    messages = [np.append(np.zeros(_ROOM), MPI.COMM_WORLD.rank + 1) for _ in _groups]
     requests = [
-        g.comm.Iallreduce(MPI.IN_PLACE, p, MPI.MAX) for g, p in zip(_groups, pairs, strict=True)
+        g.comm.Iallreduce(MPI.IN_PLACE, m, MPI.MAX) for g, m in zip(_groups, messages, strict=True)
     ]
     while not MPI.Request.Testall(requests):
         time.sleep(0.002)

@@ -79,14 +79,10 @@ class MPI(Backend):
         return from_above, from_below
 
     def maximum(self, layout: Layout, value: jax.Array) -> jax.Array:
-        def reduce(sent: Any, received: Any) -> None:
-            received[0][...] = self.group.maximum(sent[0].item())
+        return self._reduce(self.group.maximum, value)
 
-        return (
-            value
-            if self.processes == 1
-            else self._call(reduce, (value,), self.device.platform == "cpu")[0]
-        )
+    def total(self, layout: Layout, value: jax.Array) -> jax.Array:
+        return self._reduce(self.group.total, value)
 
     def share(self, value: Any) -> list[Any]:
         return self.group.share(value)
@@ -103,6 +99,14 @@ class MPI(Backend):
             super().write(path, offset, shape, slabs)
         else:
             self.group.write(str(path), offset, shape, slabs)
+
+    def _reduce(self, reduction: Callable[[np.ndarray], np.ndarray], value: jax.Array) -> jax.Array:
+        def reduce(sent: Any, received: Any) -> None:
+            received[0][...] = reduction(sent[0])
+
+        if self.processes == 1:
+            return value
+        return self._call(reduce, (value,), self.device.platform == "cpu")[0]
 
     def _call(
         self, function: Callable[[Any, Any], None], arrays: Sequence[jax.Array], direct: bool

@@ -37,3 +37,6 @@ class ShardMap(MeshBackend):
 
     def maximum(self, layout: Layout, value: jax.Array) -> jax.Array:
         return value if layout.count == 1 else lax.pmax(value, MESH_AXES)
+
+    def total(self, layout: Layout, value: jax.Array) -> jax.Array:
+        return value if layout.count == 1 else lax.psum(value, MESH_AXES)
