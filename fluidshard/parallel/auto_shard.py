@@ -1,7 +1,7 @@
 """One global array, whose rolls XLA's partitioner turns into messages."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from fluidshard.parallel.backend import BlockFunction
 from fluidshard.parallel.layout import Layout
 from fluidshard.parallel.mesh import MESH_AXES, STACKED, MeshBackend
+from fluidshard.parallel.shard_map import ShardMap
 
 _HALO_ROOM = 8  # cells at the end of a sharded axis, for the halos of both its sides
 _GLOBAL = PartitionSpec(*MESH_AXES)
@@ -89,6 +90,20 @@ class AutoShard(MeshBackend):
 
     def total(self, layout: Layout, value: jax.Array) -> jax.Array:
         return value
+
+    def by_block(
+        self, layout: Layout, function: Callable[..., jax.Array], *arrays: jax.Array
+    ) -> jax.Array:
+        if layout.count == 1:
+            return function(*arrays)
+        mesh = self.mesh(layout)
+        result: jax.Array = jax.shard_map(
+            function, mesh=mesh, in_specs=_GLOBAL, out_specs=_GLOBAL, check_vma=False
+        )(*arrays)
+        return result
+
+    def blockwise(self) -> ShardMap:
+        return ShardMap(self.all)
 
     def _by_shard(self, layout: Layout, function: Any, given: Any, made: Any, array: Any) -> Any:
         if layout.count == 1:

@@ -80,6 +80,15 @@ class Backend(ABC):
     def total(self, layout: Layout, value: jax.Array) -> jax.Array:
         """Inside `map`: the sum over the blocks of each element of a small float64 array."""
 
+    def all_to_all(self, layout: Layout, axes: tuple[int, ...], parts: jax.Array) -> jax.Array:
+        """Inside `by_block`: send `parts[i]` to block `i` of a group; return what each sent here.
+
+        A group is the blocks whose positions differ only along `axes`, in order.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a method all_to_all for an FFT over several blocks"
+        )
+
     @abstractmethod
     def share(self, value: Any) -> list[Any]:
         """Outside `jit`: every process's `value`, which may be anything that pickles."""
@@ -106,7 +115,7 @@ class Backend(ABC):
                     while data:
                         data = data[file.write(data) :]
 
-    # A backend that steps other blocks than those it stores overrides these three.
+    # A backend that steps other blocks than those it stores overrides these five.
 
     def stepping(self, layout: Layout) -> Layout:
         """The blocks that a mapped function sees."""
@@ -119,3 +128,13 @@ class Backend(ABC):
     def from_stepping(self, layout: Layout, array: jax.Array, extra: Sequence[int]) -> jax.Array:
         """The inverse, for a field with `extra` values past its last cell."""
         return array
+
+    def by_block(
+        self, layout: Layout, function: Callable[..., jax.Array], *arrays: jax.Array
+    ) -> jax.Array:
+        """Inside `map`: apply a function to each stored block's part of arrays of three axes."""
+        return function(*arrays)
+
+    def blockwise(self) -> "Backend":
+        """A backend with the same distributed arrays, whose `map` sees the stored blocks."""
+        return self

@@ -32,6 +32,7 @@ class Group:
     def __init__(self, comm: Any) -> None:
         self.comm, self.rank, self.size = comm.Dup(), comm.rank, comm.size
         self._cartesian: dict[tuple[Any, ...], Any] = {}
+        self._subgrids: dict[tuple[Any, ...], Any] = {}
 
     def maximum(self, value: Any) -> np.ndarray:
         """Each element's largest on any rank. This is also where a rank that has left is seen."""
@@ -62,14 +63,22 @@ class Group:
 
     def swap(self, layout: Layout, axis: int, sent: Any, received: Any) -> None:
         """Send `(down, up)` to the neighbours along an axis, and receive the like from them."""
-        key = (layout.split, layout.periodic)
-        if key not in self._cartesian:
-            self._cartesian[key] = self.comm.Create_cart(*key, reorder=False)
-        grid = self._cartesian[key]
+        grid = self._grid(layout)
         below, above = grid.Shift(axis, 1)
         requests = [grid.Irecv(received[0], above, 0), grid.Irecv(received[1], below, 1)]
         requests += [grid.Isend(sent[0], below, 0), grid.Isend(sent[1], above, 1)]
         MPI.Request.Waitall(requests)
+
+    def all_to_all(self, layout: Layout, axes: tuple[int, ...], sent: Any, received: Any) -> None:
+        """Among the ranks whose positions differ only along `axes`."""
+        if (key := (layout.split, axes)) not in self._subgrids:
+            self._subgrids[key] = self._grid(layout).Sub([axis in axes for axis in range(3)])
+        self._subgrids[key].Alltoall(sent[0], received[0])
+
+    def _grid(self, layout: Layout) -> Any:
+        if (key := (layout.split, layout.periodic)) not in self._cartesian:
+            self._cartesian[key] = self.comm.Create_cart(*key, reorder=False)
+        return self._cartesian[key]
 
     def write(self, path: str, offset: int, shape: Sequence[int], slabs: Iterable[Any]) -> None:
         """Write a slab from each rank at a time, until none has any left."""

@@ -87,5 +87,11 @@ class MeshBackend(Backend):
         shards = {shard.device: shard.data for shard in array.addressable_shards}
         return [shards[device] for device in self.devices(layout).values()]
 
+    def all_to_all(self, layout: Layout, axes: tuple[int, ...], parts: jax.Array) -> jax.Array:
+        received: jax.Array = jax.lax.all_to_all(
+            parts, tuple(MESH_AXES[axis] for axis in axes), 0, 0, tiled=True
+        )
+        return received
+
     def share(self, value: Any) -> list[Any]:
         return processes.share(value)

@@ -84,6 +84,10 @@ class MPI(Backend):
     def total(self, layout: Layout, value: jax.Array) -> jax.Array:
         return self._reduce(self.group.total, value)
 
+    def all_to_all(self, layout: Layout, axes: tuple[int, ...], parts: jax.Array) -> jax.Array:
+        send = functools.partial(self.group.all_to_all, layout, axes)
+        return self._call(send, (parts,), self.direct)[0]
+
     def share(self, value: Any) -> list[Any]:
         return self.group.share(value)
 
