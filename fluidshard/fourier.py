@@ -23,7 +23,7 @@ class Tables(eqx.Module):
     """What a solve needs on each block, to be passed through `Backend.map` as its own."""
 
     block: jax.Array  # its number
-    green: jax.Array  # the modes of the Green's function
+    green: jax.Array | None  # the modes of the Green's function
     isolated: tuple[int, ...] = eqx.field(static=True)
 
 
@@ -45,6 +45,8 @@ class Fourier:
         self.grid = grid = domain.grid
         self.narrowest = min(grid.spacing[axis] for axis in grid.axes)
         self._widths = {axis: grid.spacing[axis] / self.narrowest for axis in grid.axes}
+        # There is no other axis to transpose a line with, but Poisson's equation needs none.
+        self._line = len(grid.axes) == 1 and self.layout.count > 1
         self._warm_up = functools.cache(self._time_transposes)
 
     def tables(self, isolated: Isolated = False, dtype: Any = "float64") -> Tables:
@@ -57,12 +59,12 @@ class Fourier:
                 return transform.even_modes(*sampled).astype(dtype)
             indices, axis = transform.indices(block.reshape(())), axes[0] if axes else None
             factor = green.lattice_modes(indices, transform.lengths, self._widths, axis)
-            return jnp.broadcast_to(factor, np.broadcast_shapes(*map(np.shape, indices))).astype(
-                dtype
-            )
+            return factor.astype(dtype)
 
         with jax.core.eval_context():
             arrays = [self._numbers()]
+            if self._line:
+                return Tables(arrays[0], None, axes)
             arrays += [self._distributed(self._sampled_green)] if len(axes) > 1 else []
             self.backend.share(None)  # a process that has left is noticed here, not waited for
             return Tables(arrays[0], jax.block_until_ready(self._run(modes)(*arrays)), axes)
@@ -78,8 +80,10 @@ class Fourier:
             raise ValueError(f"these tables were not made for isolated={isolated!r}")
         transform = self._transform(axes)
 
-        def solve(source: jax.Array, block: jax.Array, modes: jax.Array) -> jax.Array:
-            source = transform.cleared(source, block.reshape(()))
+        def solve(source: jax.Array, block: jax.Array, modes: Any) -> jax.Array:
+            source = transform.cleared(source, block := block.reshape(()))
+            if self._line:
+                return transform.cleared(self._along_line(source, block, bool(axes)), block)
             return transform.filtered(source, modes.astype(source.dtype))
 
         return self.backend.by_block(
@@ -92,7 +96,8 @@ class Fourier:
         """The real part of `ifftn(multiplier(kx, ky, kz) * fftn(field))`, on a periodic box.
 
         The wavenumbers are 2π over the wavelength, as float64 arrays that broadcast together. Those
-        of absent axes are 0. The multiplier must work element by element.
+        of absent axes are 0. The multiplier must work element by element. A grid that varies along
+        only one axis is transformed whole, on one device.
         """
         transform = self._transform(())
 
@@ -100,7 +105,7 @@ class Fourier:
             indices = transform.indices(block := block.reshape(()))
             # Only half of the modes are held. Each stands for its mirror image as well.
             here, mirrored = (
-                jnp.asarray(multiplier(*self.wavenumbers([sign * i for i in indices])))
+                jnp.asarray(multiplier(*self._wavenumbers([sign * i for i in indices])))
                 for sign in (1, -1)
             )
             shape = np.broadcast_shapes(*map(np.shape, indices))
@@ -117,16 +122,10 @@ class Fourier:
 
         return self.backend.by_block(self.layout, solve, self._checked(field), tables.block)
 
-    def wavenumbers(self, indices: Sequence[Any]) -> list[Any]:
-        """Those of the modes at some indices along x, y and z."""
-        spacing = (*self.grid.spacing, 1.0, 1.0)
-        return [
-            signed(index, n) * (2 * np.pi / (n * width))
-            for index, n, width in zip(indices, self.grid.shape, spacing, strict=False)
-        ]
-
     def traffic(self, isolated: Isolated = False, dtype: Any = "float64") -> Traffic:
-        """What one solve sends, there and back. A convolution sends as much as a periodic one."""
+        """What one call of `poisson` sends, there and back."""
+        if self._line:
+            return Traffic(0, (self.layout.count - 1) * green.MOMENTS * 8)
         route = self._transform(self._isolated(isolated)).route
         return Traffic(2 * len(route.transposes), 2 * route.sent * np.dtype(dtype).itemsize)
 
@@ -140,7 +139,7 @@ class Fourier:
 
     def _time_transposes(self, isolated: tuple[int, ...], dtype: np.dtype) -> float:
         route = self._transform(isolated).route
-        if not route.transposes:
+        if self._line or not route.transposes:
             return 0.0
 
         def send(token: jax.Array) -> jax.Array:
@@ -157,6 +156,18 @@ class Fourier:
             started = time.perf_counter()
             jax.block_until_ready(program(numbers))
         return float(max(self.backend.share(time.perf_counter() - started)))
+
+    def _along_line(self, source: jax.Array, block: jax.Array, isolated: bool) -> jax.Array:
+        (axis,), cells = self.grid.axes, self.grid.size
+
+        def tell(moments: jax.Array) -> jax.Array:
+            copies = jnp.tile(moments, (self.layout.count, 1))
+            return self.backend.all_to_all(self.layout, (axis,), copies)
+
+        x = jnp.asarray(self.layout.cuts[axis])[block] + jnp.arange(source.size, dtype=float)
+        period = None if isolated else cells
+        potential = green.line_potential(source.ravel(), x - cells / 2, period, block, tell)
+        return jnp.asarray(potential, source.dtype).reshape(source.shape)
 
     def _isolated(self, isolated: Isolated) -> tuple[int, ...]:
         flags = np.asarray(isolated)
@@ -176,6 +187,14 @@ class Fourier:
         cells = enumerate(self.grid.shape)
         lengths = [2 * fast_length(n) if axis in isolated else n for axis, n in cells]
         return Transform(self.backend, self.layout, lengths)
+
+    def _wavenumbers(self, indices: Sequence[Any]) -> list[Any]:
+        """Those of the modes at some indices along x, y and z."""
+        spacing = (*self.grid.spacing, 1.0, 1.0)
+        return [
+            signed(index, n) * (2 * np.pi / (n * width))
+            for index, n, width in zip(indices, self.grid.shape, spacing, strict=False)
+        ]
 
     def _checked(self, array: jax.Array) -> jax.Array:
         shape = self.backend.stepping(self.layout).capacity

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+MOMENTS = 3  # that each part of a line tells the others
 _NEAR = 12  # widest cells; beyond them the exact potential loses digits, and its series is good
 
 
@@ -31,6 +32,27 @@ def lattice_modes(
         reflected = (1 - 2 * (indices[isolated] % 2)) * jnp.exp(-decay * half)
         mean = (half * width) ** 2 / 2
     return jnp.where(total > 0, (reflected - 1) / total, mean)
+
+
+def line_potential(
+    source: Any, x: Any, period: int | None, part: Any, tell: Callable[[Any], Any]
+) -> Any:
+    """The inverse of the second-order Laplacian on one part of a line, by running sums.
+
+    The Green's function is |x| / 2, plus a parabola if it is periodic. So the other parts matter
+    only by their moments, which `tell` takes from this one and returns for all, in order.
+    """
+    powers = jnp.stack([source * x**n for n in range(MOMENTS)])
+    parts = tell(powers.sum(1))
+    mass, first, second = parts.sum(0)
+    before = jnp.where(jnp.arange(len(parts))[:, None] < part, parts, 0).sum(0)
+    below = before[:2, None] + jnp.cumsum(powers[:2], 1)
+    potential = x * (below[0] - mass / 2) - (below[1] - first / 2)
+    if period is None:
+        return potential
+    return potential - (mass * (x * x + (period**2 - 1) / 6) - 2 * x * first + second) / (
+        2 * period
+    )
 
 
 def cell_potential(offsets: Sequence[np.ndarray], widths: Sequence[float], far: float) -> Any:

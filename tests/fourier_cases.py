@@ -77,7 +77,7 @@ def check(case, backend):
     cells, isolated, dtype = CASES[case]
     grid = fs.Grid(cells, upper=(1.0, 1.3, 0.6)[: len(cells)])
     fourier, source = solver(grid, backend), np.random.default_rng(1).normal(size=grid.shape)
-    assert (fourier.warm_up(isolated, dtype) > 0) == (fourier.layout.count > 1)
+    assert (fourier.warm_up(isolated, dtype) > 0) == (fourier.traffic(isolated).transposes > 0)
     tables, array = fourier.tables(isolated, dtype), distributed(fourier, source.astype(dtype))
 
     def loop(turns, block, tables):
@@ -97,7 +97,9 @@ def check(case, backend):
 
     hlo, told = program.as_text(), [fourier.traffic(i, dtype) for i in (False, isolated)]
     assert not re.search("all-gather|all-reduce|collective-permute", hlo)
-    if isinstance(backend, fs.MPI):
+    if len(grid.axes) == 1:  # where the solve sends only a few numbers
+        assert told[1] == (0, 24 * (fourier.layout.count - 1))
+    elif isinstance(backend, fs.MPI):
         sent, send = [], backend.group.all_to_all
 
         def counted(layout, axes, parts, received):

@@ -122,7 +122,7 @@ def test_bad_input_is_refused_and_tables_can_be_made_while_tracing():
 
 
 def test_devices_of_one_process():
-    cases = "cloud:ShardMap(split=(2,2,2)) torus:AutoShard(split=(3,2)) plane:ShardMap(split=(2,3))"
+    cases = "cloud:ShardMap(split=(2,2,2)) torus:AutoShard(split=(3,2)) line:ShardMap(5)"
     python(RUNNER, *cases.split(), devices=8)
 
 

@@ -92,7 +92,7 @@ class AutoShard(MeshBackend):
         return value
 
     def by_block(
-        self, layout: Layout, function: Callable[..., jax.Array], *arrays: jax.Array
+        self, layout: Layout, function: Callable[..., jax.Array], *arrays: Any
     ) -> jax.Array:
         if layout.count == 1:
             return function(*arrays)

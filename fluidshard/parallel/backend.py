@@ -130,7 +130,7 @@ class Backend(ABC):
         return array
 
     def by_block(
-        self, layout: Layout, function: Callable[..., jax.Array], *arrays: jax.Array
+        self, layout: Layout, function: Callable[..., jax.Array], *arrays: Any
     ) -> jax.Array:
         """Inside `map`: apply a function to each stored block's part of arrays of three axes."""
         return function(*arrays)
