@@ -1,0 +1,1 @@
+"""Power spectra and PDFs, computed block by block."""
