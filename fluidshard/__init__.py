@@ -3,9 +3,12 @@
 import jax as _jax
 
 from fluidshard import problems
+from fluidshard.analysis.distributions import pdf
+from fluidshard.analysis.spectra import spectrum
 from fluidshard.driver.outputs import Snapshots
 from fluidshard.driver.run import run
 from fluidshard.driver.schedules import Every
+from fluidshard.driver.statistics import Statistics
 from fluidshard.evolve import evolve
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid
@@ -51,6 +54,7 @@ __all__ = [
     "Snapshots",
     "Stage",
     "State",
+    "Statistics",
     "UnphysicalError",
     "constant",
     "evolve",
@@ -61,6 +65,7 @@ __all__ = [
     "monotonized_central",
     "open",
     "outflow",
+    "pdf",
     "periodic",
     "plm",
     "plot",
@@ -69,6 +74,7 @@ __all__ = [
     "rk2",
     "run",
     "rusanov",
+    "spectrum",
     "superbee",
     "van_leer",
     "vl2",

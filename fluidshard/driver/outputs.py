@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from fluidshard import options
 from fluidshard.driver.schedules import Every, schedule
+from fluidshard.driver.statistics import Statistics, StatisticsSeries
 from fluidshard.fields import Box, for_users
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Grid, Points
@@ -49,9 +49,8 @@ class Snapshots:
         z: float | None = None,
         name: str = files.MAIN_SERIES,
     ) -> None:
-        if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,100}", name):
-            raise ValueError(f"name must be letters, digits, - and _, not {name!r}")
-        self.when, self.fields, self.name = schedule(when, "snapshots"), fields, name
+        self.name = files.series_name(name)
+        self.when, self.fields = schedule(when, "snapshots"), fields
         self.dtype = None if dtype is None else options.precision(dtype)
         self.cuts = {axis: value for axis, value in enumerate((x, y, z)) if value is not None}
 
@@ -79,9 +78,7 @@ class Series:
 
     def drop(self, first: int) -> None:
         """Remove the files from a number on, once the run has taken another course than theirs."""
-        for number, stale in files.snapshot_paths(self.directory).get(self.name, {}).items():
-            if number >= first:
-                stale.unlink()
+        files.drop_series(self.directory, self.name, first)
 
 
 def _same(new: Path, old: Path) -> bool:
@@ -105,18 +102,24 @@ def _layers(grid: Grid, cuts: Mapping[int, float]) -> Box:
     return box
 
 
-def all_series(given: Any, model: Model, directory: Path) -> list[Series]:
+def all_series(given: Any, model: Model, directory: Path) -> list[Series | StatisticsSeries]:
     if given is None or given is False:
         return []
     several = isinstance(given, list | tuple) and any(
-        isinstance(g, Snapshots | Every) for g in given
+        isinstance(g, Snapshots | Statistics | Every) for g in given
     )
     wanted = [
-        g if isinstance(g, Snapshots) else Snapshots(g) for g in (given if several else [given])
+        g if isinstance(g, Snapshots | Statistics) else Snapshots(g)
+        for g in (given if several else [given])
     ]
     if len({series.name.lower() for series in wanted}) < len(wanted):
         raise ValueError("each series of snapshots needs a name= of its own")
-    return [Series(series, model, directory) for series in wanted]
+    return [
+        Series(series, model, directory)
+        if isinstance(series, Snapshots)
+        else StatisticsSeries(series, model, directory)
+        for series in wanted
+    ]
 
 
 class HistoryFile:

@@ -76,7 +76,7 @@ def run(
         initial: What `model.state` takes, or a state. A checkpoint of another run makes a branch.
         until: The end time. A later one extends a finished run.
         directory: It is refused if it holds a run with another grid, physics or initial data.
-        snapshots: A schedule, a `Snapshots`, or a list of `Snapshots`.
+        snapshots: A schedule, a `Snapshots` or `Statistics`, or a list of those two.
         checkpoints: A schedule, besides one at a stop and one at the end; None for none at all.
         history: A schedule for the rows of totals; None for no rows.
         integrals: More columns: each `f(gas, at)` is integrated over the volume.

@@ -12,18 +12,25 @@ from typing import Any, overload
 import numpy as np
 
 from fluidshard.io.reader import Checkpoint, Snapshot, open_file, require_version
+from fluidshard.io.statistics import STATISTICS, read_statistics
 
 MANIFEST, HISTORY, LAST_GOOD = "run.json", "history.csv", "last_good.h5"
 MAIN_SERIES = "snapshot"
-_CHECKPOINT, _SNAPSHOT = re.compile(r"checkpoint_(\d+)\.h5"), re.compile(r"([\w-]+)_(\d+)\.vtkhdf")
+_CHECKPOINT, _SNAPSHOT = re.compile(r"checkpoint_(\d+)\.h5"), ".vtkhdf"
+
+
+def series_name(name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,100}", name):
+        raise ValueError(f"name must be letters, digits, - and _, not {name!r}")
+    return name
 
 
 def checkpoint_path(directory: Path, step: int) -> Path:
     return directory / f"checkpoint_{step:09d}.h5"
 
 
-def snapshot_path(directory: Path, series: str, number: int) -> Path:
-    return directory / f"{series}_{number:05d}.vtkhdf"
+def snapshot_path(directory: Path, series: str, number: int, suffix: str = _SNAPSHOT) -> Path:
+    return directory / f"{series}_{number:05d}{suffix}"
 
 
 def checkpoint_paths(directory: Path) -> list[Path]:
@@ -32,18 +39,26 @@ def checkpoint_paths(directory: Path) -> list[Path]:
     return [directory / match[0] for match in sorted(matches, key=lambda match: int(match[1]))]
 
 
-def snapshot_paths(directory: Path) -> dict[str, dict[int, Path]]:
+def snapshot_paths(directory: Path, suffix: str = _SNAPSHOT) -> dict[str, dict[int, Path]]:
     """By series and number, in order."""
     found: dict[str, dict[int, Path]] = {}
-    matches = filter(None, map(_SNAPSHOT.fullmatch, os.listdir(directory)))
+    pattern = re.compile(r"([\w-]+)_(\d+)" + re.escape(suffix))
+    matches = filter(None, map(pattern.fullmatch, os.listdir(directory)))
     for match in sorted(matches, key=lambda match: (match[1], int(match[2]))):
         found.setdefault(match[1], {})[int(match[2])] = directory / match[0]
     return found
 
 
+def drop_series(directory: Path, series: str, first: int, suffix: str = _SNAPSHOT) -> None:
+    for number, stale in snapshot_paths(directory, suffix).get(series, {}).items():
+        if number >= first:
+            stale.unlink()
+
+
 def output_paths(directory: Path) -> list[Path]:
     """Everything that a run has written."""
-    snapshots = [path for series in snapshot_paths(directory).values() for path in series.values()]
+    kinds = [snapshot_paths(directory, suffix) for suffix in (_SNAPSHOT, STATISTICS)]
+    snapshots = [path for kind in kinds for series in kind.values() for path in series.values()]
     others = [
         directory / name for name in (LAST_GOOD, HISTORY, MANIFEST) if (directory / name).exists()
     ]
@@ -83,8 +98,12 @@ class History(dict[str, np.ndarray]):
         return self[name]
 
 
+def _open_any(path: Path) -> Any:
+    return read_statistics(path) if path.name.endswith(STATISTICS) else open_file(path)
+
+
 class Files(Sequence[Any]):
-    """Snapshots or checkpoints in order of time, each opened when it is asked for."""
+    """Snapshots, statistics or checkpoints in order of time, each opened when it is asked for."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = list(paths)
@@ -101,7 +120,7 @@ class Files(Sequence[Any]):
             return Files(self.paths[index])
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no file {index}; there are {len(self)}")
-        return open_file(self.paths[index])
+        return _open_any(self.paths[index])
 
     def __repr__(self) -> str:
         return f"<{len(self)} files>"
@@ -115,13 +134,23 @@ class Run:
 
     @property
     def series(self) -> dict[str, Files]:
-        """Each series of snapshots, by name."""
-        return {name: Files([*paths.values()]) for name, paths in snapshot_paths(self.path).items()}
+        """Each series of snapshots or statistics, by name."""
+        return self._series(_SNAPSHOT) | self._series(STATISTICS)
+
+    def _series(self, suffix: str) -> dict[str, Files]:
+        found = snapshot_paths(self.path, suffix)
+        return {name: Files([*paths.values()]) for name, paths in found.items()}
+
+    @property
+    def statistics(self) -> Files:
+        """The unnamed series of spectra and PDFs, or else the first by name."""
+        series = self._series(STATISTICS)
+        return series.get("statistics") or next(iter(series.values()), Files([]))
 
     @property
     def snapshots(self) -> Files:
         """The unnamed series of snapshots, or else the first by name."""
-        series = self.series
+        series = self._series(_SNAPSHOT)
         return series.get(MAIN_SERIES) or next(iter(series.values()), Files([]))
 
     @property
@@ -157,7 +186,7 @@ def open(path: str | os.PathLike[str]) -> Any:
     if not path.exists():
         raise FileNotFoundError(f"there is no file or directory {path}")
     if not path.is_dir():
-        return open_file(path)
+        return _open_any(path)
     if not output_paths(path):
         raise FileNotFoundError(f"{path} holds no output of fluidshard")
     return Run(path)
