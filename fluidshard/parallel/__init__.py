@@ -2,7 +2,7 @@
 
 import jax
 
-from fluidshard.parallel import launcher
+from fluidshard.parallel import launcher, scope
 from fluidshard.parallel.auto_shard import AutoShard
 from fluidshard.parallel.backend import Backend
 from fluidshard.parallel.mpi import MPI
@@ -14,10 +14,22 @@ _defaults: list[Backend] = []
 
 def default() -> Backend:
     """`MPI` under a launcher with several ranks, else `ShardMap` on all devices."""
+    own: Backend | None = scope.backend()
+    if own:
+        return own
     if not _defaults:
         several = launcher.detect().size > 1 and not jax.distributed.is_initialized()
         _defaults.append(MPI() if several else ShardMap())
     return _defaults[0]
+
+
+def alone() -> Backend:
+    """A backend on one device of this process, whatever the other processes are doing."""
+    if launcher.detect().size == 1:
+        return ShardMap(1)
+    from fluidshard.parallel import communicator
+
+    return MPI(communicator.MPI.COMM_SELF)
 
 
 def named(name: str | None) -> Backend:

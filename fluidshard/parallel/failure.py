@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from fluidshard.parallel import launcher
+from fluidshard.parallel import launcher, scope
 
 
 def abort(message: str, status: int = 1) -> NoReturn:
@@ -26,6 +26,7 @@ def let_rank_0_speak_first() -> None:
 
 
 def deserted(rank: int) -> NoReturn:
+    scope.deserted(rank)
     abort(f"rank {rank} has exited, but the others still need it")
 
 

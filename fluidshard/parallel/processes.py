@@ -12,7 +12,7 @@ import jax
 from jax._src import distributed
 from jax._src.xla_bridge import backends_are_initialized
 
-from fluidshard.parallel import binding, failure, launcher
+from fluidshard.parallel import binding, failure, launcher, scope
 
 _FOR_EVER = 30 * 86_400_000  # milliseconds; a dead process is found by its heartbeat instead
 _CHUNK = 1 << 20  # bytes per entry of the coordinator's store
@@ -20,8 +20,13 @@ _rounds = itertools.count()
 
 
 def start(gpu_memory: str | None) -> None:
-    launch = launcher.detect()
-    if launch.size > 1 and not jax.distributed.is_initialized():
+    launch, member = launcher.detect(), scope.backend()
+    if member and (member.processes > 1 or count() > 1):
+        raise ValueError(
+            "ShardMap and AutoShard would span all the processes of the job, but a member of an "
+            "ensemble has only its own; use fs.MPI(), or no parallel= at all"
+        )
+    if launch.size > 1 and not member and not jax.distributed.is_initialized():
         if backends_are_initialized():
             raise RuntimeError(
                 "JAX has already started on this process alone, so it can no longer join the "
@@ -58,6 +63,7 @@ def share(value: Any) -> list[Any]:
     """Every process's value, by way of process 0."""
     if count() == 1:
         return [value]
+    scope.admit(None, count())
     left, values = _round((None, value))
     if left is not None:
         failure.deserted(left)
