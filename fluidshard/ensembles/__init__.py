@@ -1,0 +1,1 @@
+"""`fs.ensemble`: many independent jobs under one launcher."""
