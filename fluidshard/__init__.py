@@ -6,6 +6,8 @@ from fluidshard import problems
 from fluidshard.driver.outputs import Snapshots
 from fluidshard.driver.run import run
 from fluidshard.driver.schedules import Every
+from fluidshard.ensembles.results import MemberError
+from fluidshard.ensembles.run import ensemble
 from fluidshard.evolve import evolve
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid
@@ -46,6 +48,7 @@ __all__ = [
     "Grid",
     "Integrator",
     "Layout",
+    "MemberError",
     "Model",
     "ShardMap",
     "Snapshots",
@@ -53,6 +56,7 @@ __all__ = [
     "State",
     "UnphysicalError",
     "constant",
+    "ensemble",
     "evolve",
     "hll",
     "hllc",

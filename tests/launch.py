@@ -17,7 +17,10 @@ def command(*arguments, ranks=None):
 
 def environment(devices=None, **settings):
     extra = {"JAX_NUM_CPU_DEVICES": str(devices)} if devices else {}
-    here = {"PYTHONPATH": str(Path(__file__).parent), "JAX_PLATFORMS": "cpu"}
+    here = {
+        "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2])),
+        "JAX_PLATFORMS": "cpu",
+    }
     return os.environ | LOOPBACK | here | extra | {k: str(v) for k, v in settings.items()}
 
 

@@ -26,6 +26,7 @@ from fluidshard.io.format import write_checkpoint
 from fluidshard.io.restore import load
 from fluidshard.march import March
 from fluidshard.model import Model
+from fluidshard.parallel import scope
 from fluidshard.physics.equations import number
 from fluidshard.state import State
 
@@ -240,10 +241,12 @@ class _Job:
         ending = f"stopped by {reason}" if reason else "finished"
         report.say(f"{ending} at step {now[1]}, time {now[0]:.6g}")
         requeue = self.checkpoints and reason not in stopping.BY_THE_USER
+        status = 0 if reason is None else INTERRUPTED if requeue else STOPPED
+        scope.note_run(self.archive.path, status, reason)
         return Result(
             march.finish(),
             reason,
-            0 if reason is None else INTERRUPTED if requeue else STOPPED,
+            status,
             self.archive.path,
             now[1] - first,
             self.compile_seconds,
@@ -281,6 +284,7 @@ class _Job:
 
     def _call(self, function: Callable[[State], Any]) -> None:
         function(self.march.state())
+        self.domain.collect([])  # a rank that has left is noticed here, and would not be in a step
 
     def _row(self) -> None:
         self.history.add(self.march.host(), float(self.march.clock.dt))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fluidshard.driver.schedules import seconds
+from fluidshard.parallel import scope
 
 WALL_LIMIT, STOP_FILE = "wall limit", "stop file"
 BY_THE_USER = (STOP_FILE, "SIGINT")
@@ -34,7 +35,7 @@ def slurm_seconds_left() -> float:
 @contextlib.contextmanager
 def catching_signals() -> Iterator[list[str]]:
     """Gives the names of the signals so far. A second Ctrl-C interrupts at once."""
-    caught: list[str] = []
+    caught: list[str] = scope.current.signals if scope.current else []
 
     def handle(number: int, _: Any) -> None:
         if number == signal.SIGINT and "SIGINT" in caught:

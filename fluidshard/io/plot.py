@@ -11,7 +11,7 @@ from fluidshard.fields import overlap, relative, slabs, slices, squeezed
 from fluidshard.io import directory
 from fluidshard.io.quantities import Index, Source, variable_names, variables
 from fluidshard.io.reader import Stored
-from fluidshard.parallel import launcher
+from fluidshard.parallel import scope
 from fluidshard.state import State
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def plot(
         frames = data.snapshots if isinstance(data, directory.Run) else data
         if not isinstance(frames, Sequence):
             raise ValueError("a movie is made of a run, or of a sequence of snapshots")
-        if launcher.detect().rank == 0:
+        if scope.rank() == 0:
             return write_movie(frames, Path(movie).expanduser(), field, **options)
         options.pop("fps", None)
     if isinstance(data, directory.History):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidshard.parallel import failure, launcher
+from fluidshard.parallel import failure, launcher, scope
 from fluidshard.parallel.layout import Layout
 
 try:
@@ -34,6 +34,7 @@ class Group:
 
     def maximum(self, value: float) -> float:
         """The largest value on any rank. This is also where a rank that has left is noticed."""
+        scope.admit(self, self.size)
         pair = np.array([value, -1.0])
         self.comm.Iallreduce(MPI.IN_PLACE, pair, MPI.MAX).Wait()
         if pair[1] >= 0:
@@ -81,7 +82,7 @@ class Group:
 
 
 def group(comm: Any) -> Group:
-    """The one `Group` of a communicator; by default, of the world."""
+    """The one `Group` of a communicator; by default, of the world or the running member."""
     launch = launcher.detect()
     if MPI.COMM_WORLD.size == 1 < launch.size:
         raise ValueError(
@@ -89,9 +90,12 @@ def group(comm: Any) -> Group:
             "would run the whole problem; use that library's own mpiexec, or give srun "
             "--mpi=pmi2 or --mpi=pmix"
         )
+    if comm is None and (member := scope.backend()):
+        return member.group
     comm = MPI.COMM_WORLD if comm is None else comm
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise TypeError(f"comm must be an mpi4py communicator that holds this rank, not {comm!r}")
+    scope.admit(comm.Get_attr(_KEY), comm.size)
     if comm.Get_attr(_KEY) is None:
         _groups.append(Group(comm))
         comm.Set_attr(_KEY, _groups[-1])
@@ -102,13 +106,13 @@ def group(comm: Any) -> Group:
 
 
 @atexit.register
-def _leave() -> None:
+def leave(groups: Sequence[Group] = _groups) -> None:
     """Answer each group's next reduction with "gone". That is harmless if the others are too."""
     if MPI.Is_finalized():
         return
-    pairs = [np.array([0.0, MPI.COMM_WORLD.rank]) for _ in _groups]
+    pairs = [np.array([0.0, MPI.COMM_WORLD.rank]) for _ in groups]
     requests = [
-        g.comm.Iallreduce(MPI.IN_PLACE, p, MPI.MAX) for g, p in zip(_groups, pairs, strict=True)
+        g.comm.Iallreduce(MPI.IN_PLACE, p, MPI.MAX) for g, p in zip(groups, pairs, strict=True)
     ]
     while not MPI.Request.Testall(requests):
         time.sleep(0.002)
