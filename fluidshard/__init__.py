@@ -9,6 +9,8 @@ from fluidshard.driver.outputs import Snapshots
 from fluidshard.driver.run import run
 from fluidshard.driver.schedules import Every
 from fluidshard.driver.statistics import Statistics
+from fluidshard.ensembles.results import MemberError
+from fluidshard.ensembles.run import ensemble
 from fluidshard.evolve import evolve
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid
@@ -49,6 +51,7 @@ __all__ = [
     "Grid",
     "Integrator",
     "Layout",
+    "MemberError",
     "Model",
     "ShardMap",
     "Snapshots",
@@ -57,6 +60,7 @@ __all__ = [
     "Statistics",
     "UnphysicalError",
     "constant",
+    "ensemble",
     "evolve",
     "hll",
     "hllc",

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidshard.parallel import failure, launcher
+from fluidshard.parallel import failure, launcher, scope
 from fluidshard.parallel.layout import Layout
 
 try:
@@ -36,6 +36,7 @@ class Group:
 
     def maximum(self, value: Any) -> np.ndarray:
         """Each element's largest on any rank. This is also where a rank that has left is seen."""
+        scope.admit(self, self.size)
         value = np.asarray(value)
         if value.size > _ROOM:
             return self._reduce(value, MPI.MAX)
@@ -105,7 +106,7 @@ class Group:
 
 
 def group(comm: Any) -> Group:
-    """The one `Group` of a communicator; by default, of the world."""
+    """The one `Group` of a communicator; by default, of the world or the running member."""
     launch = launcher.detect()
     if MPI.COMM_WORLD.size == 1 < launch.size:
         raise ValueError(
@@ -113,9 +114,12 @@ def group(comm: Any) -> Group:
             "would run the whole problem; use that library's own mpiexec, or give srun "
             "--mpi=pmi2 or --mpi=pmix"
         )
+    if comm is None and (member := scope.backend()):
+        return member.group
     comm = MPI.COMM_WORLD if comm is None else comm
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise TypeError(f"comm must be an mpi4py communicator that holds this rank, not {comm!r}")
+    scope.admit(comm.Get_attr(_KEY), comm.size)
     if comm.Get_attr(_KEY) is None:
         _groups.append(Group(comm))
         comm.Set_attr(_KEY, _groups[-1])
@@ -126,13 +130,13 @@ def group(comm: Any) -> Group:
 
 
 @atexit.register
-def _leave() -> None:
+def leave(groups: Sequence[Group] = _groups) -> None:
     """Answer each group's next reduction with "gone". That is harmless if the others are too."""
     if MPI.Is_finalized():
         return
-    messages = [np.append(np.zeros(_ROOM), MPI.COMM_WORLD.rank + 1) for _ in _groups]
+    messages = [np.append(np.zeros(_ROOM), MPI.COMM_WORLD.rank + 1) for _ in groups]
     requests = [
-        g.comm.Iallreduce(MPI.IN_PLACE, m, MPI.MAX) for g, m in zip(_groups, messages, strict=True)
+        g.comm.Iallreduce(MPI.IN_PLACE, m, MPI.MAX) for g, m in zip(groups, messages, strict=True)
     ]
     while not MPI.Request.Testall(requests):
         time.sleep(0.002)
