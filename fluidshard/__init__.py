@@ -21,19 +21,27 @@ from fluidshard.io.reader import DamagedFileError
 from fluidshard.model import Model
 from fluidshard.parallel import MPI, AutoShard, Backend, ShardMap
 from fluidshard.parallel.layout import Layout
-from fluidshard.physics.boundaries import outflow, periodic, reflecting
+from fluidshard.physics.boundaries import diode, outflow, periodic, reflecting, threaded_wall
 from fluidshard.physics.equations import MHD, Conserved, Euler
-from fluidshard.physics.integrators import Integrator, Stage, rk2, vl2
+from fluidshard.physics.integrators import Integrator, Stage, rk2, rk3, vl2
 from fluidshard.physics.reconstruction import (
     PLM,
+    Characteristic,
     constant,
     minmod,
     monotonized_central,
     plm,
+    ppm,
     superbee,
     van_leer,
+    weno_z,
 )
 from fluidshard.physics.riemann import hll, hllc, hlld, rusanov
+from fluidshard.physics.sources import Rates, Source
+from fluidshard.sources.cooling import Cooling
+from fluidshard.sources.diffusion import Conduction, Resistivity, Viscosity
+from fluidshard.sources.gravity import Gravity, PointMass, SelfGravity
+from fluidshard.sources.turbulence import Turbulence
 from fluidshard.state import State
 
 __version__ = "0.1.0"
@@ -43,23 +51,35 @@ __all__ = [
     "PLM",
     "AutoShard",
     "Backend",
+    "Characteristic",
+    "Conduction",
     "Conserved",
+    "Cooling",
     "DamagedFileError",
     "Euler",
     "Every",
     "Gas",
+    "Gravity",
     "Grid",
     "Integrator",
     "Layout",
     "MemberError",
     "Model",
+    "PointMass",
+    "Rates",
+    "Resistivity",
+    "SelfGravity",
     "ShardMap",
     "Snapshots",
+    "Source",
     "Stage",
     "State",
     "Statistics",
+    "Turbulence",
     "UnphysicalError",
+    "Viscosity",
     "constant",
+    "diode",
     "ensemble",
     "evolve",
     "hll",
@@ -73,15 +93,19 @@ __all__ = [
     "periodic",
     "plm",
     "plot",
+    "ppm",
     "problems",
     "reflecting",
     "rk2",
+    "rk3",
     "run",
     "rusanov",
     "spectrum",
     "superbee",
+    "threaded_wall",
     "van_leer",
     "vl2",
+    "weno_z",
 ]
 
 # Without this, JAX would silently truncate the default precision, and the time, to float32.

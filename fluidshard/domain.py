@@ -3,17 +3,18 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 
 from fluidshard.grid import Grid
+from fluidshard.hooks import Hooks
 from fluidshard.options import Sides
 from fluidshard.parallel.backend import Backend
 from fluidshard.parallel.layout import Layout
 from fluidshard.physics.arrays import T
-from fluidshard.physics.boundaries import periodic
+from fluidshard.physics.boundaries import periodic, reflecting
 from fluidshard.physics.equations import Field
 from fluidshard.scheme import Scheme
 from fluidshard.stencil.graph import Offset
@@ -71,6 +72,9 @@ class Setup:
 
     @classmethod
     def of(cls, model: Any) -> "Setup":
+        # Of a side that has a function, only that it has one is static.
+        sides = tuple(tuple(replace(b, function=None) for b in pair) for pair in model.boundaries)
+        domain, hooks = _domain(model.grid, model.parallel, sides), Hooks.of(model)
         scheme = Scheme(
             jax.tree.structure(model.physics),
             model.physics.fields,
@@ -79,17 +83,14 @@ class Setup:
             model.integrator,
             model.grid.axes,
             model.dtype,
+            hooks,
+            domain.layout.periodic if hooks else (),
         )
-        return cls(
-            _domain(model.grid, model.parallel, model.boundaries),
-            scheme,
-            model.boundaries,
-            model.kernel,
-        )
+        return cls(domain, scheme, sides, model.kernel)
 
 
 @functools.lru_cache(maxsize=64)
 def _domain(grid: Grid, backend: Backend, sides: Sides) -> Domain:
     wraps = tuple(lower == periodic for lower, _ in sides)
-    walls = frozenset((a, s) for a in range(3) for s in range(2) if sides[a][s].mirror)
+    walls = frozenset((a, s) for a in range(3) for s in range(2) if sides[a][s] == reflecting)
     return Domain(grid, backend, backend.layout(grid.shape, wraps), walls)

@@ -1,22 +1,26 @@
 """Marching a state through time."""
 
+import logging
 from typing import Any
 
 import jax
 
 from fluidshard.grid import whole_number
+from fluidshard.health import summary
 from fluidshard.march import March
 from fluidshard.model import Model
 from fluidshard.physics.equations import number
 from fluidshard.state import State, on_host
+
+_log = logging.getLogger("fluidshard")
 
 
 def evolve(model: Model, state: State, *, until: Any = None, steps: Any = None) -> State:
     """The state at time `until`, or after `steps` more steps. The input is left as it is.
 
     Raises:
-        UnphysicalError: If a density or pressure stops being positive and finite, or the time
-            step collapses. Under `jit` or `vmap` the error is JAX's, and names no cell.
+        UnphysicalError: If a value stops being finite, or the time step collapses.
+            Under `jit` or `vmap` the error is JAX's, and names no cell.
     """
     if (until is None) == (steps is None):
         raise ValueError("give either until=, the time to stop at, or steps=, a number of steps")
@@ -33,7 +37,13 @@ def evolve(model: Model, state: State, *, until: Any = None, steps: Any = None) 
     goal = march.goal(until, steps)
     while march.stride(goal):
         pass
-    return march.finish()
+    result = march.finish()
+    if model.parallel.process == 0 and (told := summary(result.repairs, since=state.repairs)):
+        # Only floors and entropy change what is conserved.
+        counts = ((r.floored_cells, r.entropy_cells) for r in (state.repairs, result.repairs))
+        added = next(counts) != next(counts)
+        _log.log(logging.WARNING if added else logging.INFO, "%s", told)
+    return result
 
 
 def _traced(tree: Any) -> bool:

@@ -44,7 +44,7 @@ def explain(setup: Setup, physics: Physics) -> Explanation:
     grid, layout, backend = setup.domain.grid, setup.domain.layout, setup.domain.backend
     reach = None if engine.stencils.not_local else -min(engine.stencils.reach.low)
     collectives = _collectives(engine)
-    messages = [size for halo in engine.halos for size in halo.message_bytes()]
+    messages = [size for halo in engine.step.halos for size in halo.message_bytes()]
     messages = messages or [n for op in collectives if op != "all-reduce" for n in collectives[op]]
     sides = [
         f"{AXES[axis]} " + " | ".join(dict.fromkeys(map(name_of, setup.boundaries[axis])))
@@ -54,12 +54,19 @@ def explain(setup: Setup, physics: Physics) -> Explanation:
     blocks = (
         f"{_times(split)} blocks of up to {_times(capacity)}" if layout.count > 1 else "one block"
     )
+    closure = (
+        f"sound speed = {physics.sound_speed:.6g}"
+        if physics.isothermal
+        else f"gamma = {physics.gamma:.6g}"
+    )
     rows = {
-        "equations": f"{type(physics).__name__}, gamma = {physics.gamma:.6g}, {scheme.dtype}",
+        "equations": ", ".join([type(physics).__name__, closure, *physics.scalars, scheme.dtype]),
         "grid": f"{_times(grid.cells)} cells; {', '.join(sides)}",
         "methods": ", ".join(
             map(name_of, (scheme.riemann, scheme.reconstruction, scheme.integrator))
         ),
+        "sources": ", ".join(_source(engine, name) for name in engine.stencils.sources),
+        "transforms": _transforms(engine),
         "kernel": ", as ".join(filter(None, [engine.program.describe(), engine.obstacle])),
         "reach": "the whole grid" if reach is None else f"{reach} cell{'s' * (reach != 1)}",
         "backend": f"{type(backend).__name__}, {blocks}",
@@ -85,12 +92,26 @@ def explain(setup: Setup, physics: Physics) -> Explanation:
     )
 
 
+def _source(engine: Stepper, name: str) -> str:
+    if name not in engine.stencils.rates:
+        return name
+    return f"{name} (by XLA, for its {', '.join(engine.stencils.rates[name][1].opaque)})"
+
+
+def _transforms(engine: Stepper) -> str:
+    fourier, calls = engine.step.forcing.fourier, engine.stencils.transforms
+    traffic = [fourier.traffic(isolated, engine.setup.scheme.dtype) for isolated in calls]
+    transposes, sent = (sum(each[i] for each in traffic) for i in range(2))
+    text = f"{len(calls)} per stage, with {transposes} transposes of {memory.size(sent)} in all"
+    return text if calls else ""
+
+
 def _collectives(engine: Stepper) -> dict[str, list[int]]:
     """The bytes that each collective of one step gives a device, read from the compiled loop."""
     if engine.setup.domain.layout.count == 1:
         return {}
     if isinstance(engine.backend, MPI):
-        sizes = [size for halo in engine.halos for size in halo.message_bytes()]
+        sizes = [size for halo in engine.step.halos for size in halo.message_bytes()]
         return {"MPI_Isend": sizes, "MPI_Iallreduce": [16]}
     found = defaultdict(list)
     for shapes, op in _COLLECTIVE.findall(compilation.on_this_process(engine).advance.as_text()):

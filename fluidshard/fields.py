@@ -10,7 +10,7 @@ import jax
 from fluidshard.gas import Gas
 from fluidshard.grid import Grid
 from fluidshard.physics.arrays import Array, namespace
-from fluidshard.physics.equations import Field, Physics
+from fluidshard.physics.equations import Conserved, Field, Physics
 
 Box = Sequence[range]  # cells along each of the three axes
 _SLAB = 30_000  # cells
@@ -38,17 +38,29 @@ def scaled(array: Array, unit: Array, times: int = 1) -> Array:
 
 def gas_of(fields: Sequence[Array], physics: Physics, units: Units, axes: tuple[int, ...]) -> Gas:
     """Stored fields as physical values, one operation at a time so that no bit is in doubt."""
-    physics = jax.tree.map(lambda number: number.astype(fields[0].dtype), physics)
+    physics = jax.tree.map(lambda n: n.astype(fields[0].dtype), physics.in_units(units.speed))
     pairs = list(zip(physics.fields, fields, strict=True))
-    centred = [cell_mean(a, f.component) if any(f.extra(axes)) else a for f, a in pairs]
-    gas, root_pressure = physics.primitive(physics.from_fields(centred)), math.prod(units)
+    gas, root_pressure = physics.primitive(at_centres(fields, physics, axes)), math.prod(units)
     return Gas(
         rho=scaled(gas.rho, units.root_density, 2),
         v=scaled(gas.v, units.speed),
         p=scaled(gas.p, root_pressure, 2),
         B=scaled(gas.B, root_pressure) if physics.magnetic else None,
         faces=tuple(scaled(a, root_pressure) for f, a in pairs if f.on_faces) or None,
+        scalars=gas.scalars,
     )
+
+
+def at_centres(fields: Sequence[Array], physics: Physics, axes: tuple[int, ...]) -> Conserved:
+    pairs = zip(physics.fields, fields, strict=True)
+    return physics.from_fields(
+        [cell_mean(a, f.component) if any(f.extra(axes)) else a for f, a in pairs]
+    )
+
+
+def box_of(index: Sequence[slice], grid: Grid) -> Box:
+    """The cells that an index into an array of the whole grid picks."""
+    return [range(n)[i] for n, i in zip(grid.shape, (*index, slice(1), slice(1)), strict=False)]
 
 
 def cell_mean(faces: Array, axis: Any) -> Array:

@@ -130,11 +130,16 @@ class Points:
 
     def noise(self, seed: int) -> np.ndarray:
         """Values uniform in [-1, 1) that depend on the seed and the point, and on nothing else."""
-        bits = scramble(np.array([operator.index(seed) % 2**64], np.uint64))
-        for label in self._labels:
-            bits = scramble(bits + label.astype(np.uint64))
-        values: np.ndarray = (bits >> np.uint64(11)) * 2.0**-52 - 1
+        values: np.ndarray = noise(seed, self._labels)
         return values
+
+
+def noise(seed: int, labels: Sequence[Any]) -> Any:
+    """From the place of each point along each axis, in half cells. NumPy's arrays or JAX's."""
+    bits = scramble(np.array([operator.index(seed) % 2**64], np.uint64))
+    for label in labels:
+        bits = scramble(label.astype(np.uint64) + bits)
+    return (bits >> np.uint64(11)).astype(float) * 2.0**-52 - 1
 
 
 def scramble(bits: np.ndarray) -> np.ndarray:

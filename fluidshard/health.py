@@ -8,7 +8,11 @@ import numpy as np
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Grid
 from fluidshard.host import HostState
+from fluidshard.physics.repair import Repairs
 from fluidshard.state import State
+
+# The open range of each kind of variable.
+_POSITIVE, _ANY, _FRACTION = (0, np.inf), (-np.inf, np.inf), (-1e-6, 1 + 1e-6)
 
 
 class UnphysicalError(RuntimeError):
@@ -37,15 +41,17 @@ class Fault(NamedTuple):
 def faults(gas: Gas, box: Sequence[range]) -> Iterator[Fault]:
     """The first cell of a block with each kind of bad value."""
     field = gas.B if gas.faces is None else gas.faces
-    variables = [("density rho", gas.rho, True)]
-    variables += [(f"velocity v{a}", v, False) for a, v in zip(AXES, gas.v, strict=True)]
+    variables = [("density rho", gas.rho, _POSITIVE)]
+    variables += [(f"velocity v{a}", v, _ANY) for a, v in zip(AXES, gas.v, strict=True)]
     if field is not None:
-        variables += [(f"magnetic field B{a}", b, False) for a, b in zip(AXES, field, strict=True)]
-    for rank, (name, values, positive) in enumerate([*variables, ("pressure p", gas.p, True)]):
-        low, high = np.min(values), np.max(values)
-        if (0 if positive else -np.inf) < low and high < np.inf:
+        variables += [(f"magnetic field B{a}", b, _ANY) for a, b in zip(AXES, field, strict=True)]
+    variables += [("pressure p", gas.p, _POSITIVE)]
+    variables += [(f"the scalar {name}", q, _FRACTION) for name, q in (gas.scalars or {}).items()]
+    for rank, (name, values, (low, high)) in enumerate(variables):
+        if low < np.min(values) and np.max(values) < high:
             continue
-        for not_finite, bad in enumerate([(values <= 0) & positive, ~np.isfinite(values)]):
+        finite = np.isfinite(values)
+        for not_finite, bad in enumerate([((values <= low) | (values >= high)) & finite, ~finite]):
             if bad.any():
                 index = np.unravel_index(bad.argmax(), bad.shape)
                 cell = tuple(r.start + int(i) for r, i in zip(box, index, strict=True))
@@ -67,8 +73,11 @@ def diagnose(state: State, between: State | None, dt: float) -> UnphysicalError:
     if fault:
         message = f"the gas is unphysical {when}: {fault.describe(state.grid)}"
         if int(state.step):
-            message += ". A smaller cfl, fs.hll or fs.PLM(fs.minmod) may get through"
-            message += ", as may float64" * (state.dtype == np.float32)
+            message += (
+                ". First-order fluxes and shorter steps did not help, so look at any source, "
+                "boundary function or method of your own"
+            )
+            message += ", or use float64" * (state.dtype == np.float32)
     else:
         message = (
             f"the time step has collapsed to {dt:.3g} {when}, too short ever to reach the end: "
@@ -83,10 +92,26 @@ def _fastest(state: HostState) -> Fault:
     found = []
     for box in state.slabs():
         gas = state.gas(box)
-        stiffness = float(state.physics.gamma) * gas.p.astype(float)
+        stiffness = float(state.physics.index) * gas.p.astype(float)
         stiffness += 0 if gas.B is None else (gas.B.astype(float) ** 2).sum(0)
         speed = abs(gas.v).max(0) + np.sqrt(stiffness / gas.rho)
         index = np.unravel_index(speed.argmax(), speed.shape)
         cell = tuple(r.start + int(i) for r, i in zip(box, index, strict=True))
         found.append(Fault(False, 0, cell, "the signal speed", float(speed[index])))
     return max(state.domain.collect(found), key=lambda fault: fault.value)
+
+
+def summary(repairs: Repairs, since: Repairs) -> str:
+    """What has been done to keep the gas physical, in words; nothing if nothing has."""
+    new = Repairs(*(float(a) - float(b) for a, b in zip(repairs, since, strict=True)))
+    parts = [
+        f"first-order fluxes in {new.first_order_cells:.0f} cell updates",
+        f"{new.shortened_steps:.0f} shortened steps",
+        f"floors in {new.floored_cells:.0f} cell updates, which added mass {new.floor_mass:.3g} "
+        f"and energy {new.floor_energy:.3g}",
+        f"pressure from entropy in {new.entropy_cells:.0f} cell updates, which added energy "
+        f"{new.entropy_energy:.3g}",
+    ]
+    counts = new.first_order_cells, new.shortened_steps, new.floored_cells, new.entropy_cells
+    done = "; ".join(part for part, count in zip(parts, counts, strict=True) if count)
+    return done and f"to keep the gas physical: {done}"

@@ -11,7 +11,7 @@ from fluidshard.domain import Domain
 from fluidshard.fields import (
     Box,
     Units,
-    cell_mean,
+    at_centres,
     cut,
     gas_of,
     overlap,
@@ -20,7 +20,9 @@ from fluidshard.fields import (
     slabs,
 )
 from fluidshard.gas import Gas
+from fluidshard.physics.arrays import dot
 from fluidshard.physics.equations import Physics
+from fluidshard.physics.repair import Repairs
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class HostState:
     time: float
     step: int
     blocks: dict[tuple[range, ...], list[np.ndarray]]  # stored fields, by the cells of their block
+    repairs: Repairs
+    memory: Any  # of the sources
 
     @property
     def boxes(self) -> list[Box]:
@@ -75,10 +79,9 @@ class HostState:
         axes = self.domain.grid.axes
 
         def doubled(box: Box) -> list[Any]:
-            rho, x, y, z, _, *faces = self.fields(box)
-            field = (cell_mean(b, axis) if axis in axes else b for axis, b in enumerate(faces))
-            kinetic = ((x * x + y * y + z * z) / rho).sum(dtype=float)
-            return [kinetic, sum((b * b).sum(dtype=float) for b in field)]
+            u = at_centres(self.fields(box), self.physics, axes)
+            kinetic = (dot(u.momentum, u.momentum) / u.rho).sum(dtype=float)
+            return [kinetic, 0 if u.B is None else dot(u.B, u.B).sum(dtype=float)]
 
         names = ["kinetic_energy", "magnetic_energy"][: 1 + self.physics.magnetic]
         unit = float(math.prod(self.units)) ** 2
@@ -90,7 +93,7 @@ class HostState:
     def div_B(self) -> float:
         peaks = [(0.0, 0.0)]
         for box in self.slabs() if self.physics.magnetic else ():
-            faces = self.fields(box)[5:8]
+            faces = self.fields(box)[-3:]
             divergence = abs(scaled_divergence(faces, self.domain.grid)).max()
             peaks.append((divergence, max(abs(b).max() for b in faces)))
         divergence, strength = np.max(self.domain.collect([np.max(peaks, 0)]), 0)

@@ -84,7 +84,7 @@ def _block(setup: Setup, physics: Physics, sampler: Sampler, box: Box) -> _Block
     if xp is np and (fault := min(health.faults(gas, box), default=None)):
         raise ValueError(
             f"in the initial data, {fault.describe(grid)}; density and pressure must be positive, "
-            "and all values finite"
+            "scalars from 0 to 1, and all values finite"
         )
     faces, flaws, strongest = list(gas.faces or ()), [], 0.0
     if physics.magnetic:
@@ -99,7 +99,7 @@ def _block(setup: Setup, physics: Physics, sampler: Sampler, box: Box) -> _Block
             )
             sides = [
                 cut(b, slab, f.extra(grid.axes))
-                for b, f in zip(faces, physics.fields[5:], strict=True)
+                for b, f in zip(faces, physics.fields[-3:], strict=False)
             ]
             values, peaks = _conserved(physics, part, sides, grid.axes)
             extremes.append(peaks)
@@ -119,9 +119,10 @@ def _conserved(
     gas = replace(gas, v=vector(*gas.v), B=vector(*centred) if faces else None)
     # In the frame of z, x and y are the components that are summed alike.
     u = turned(physics.conserved(turned(gas, 2)), -2)
-    coolness = (u.energy / gas.p).max() * (physics.gamma - 1)
-    peaks = vector(-gas.rho.min(), gas.rho.max(), -gas.p.min(), u.energy.max(), coolness)
-    return physics.to_fields(replace(u, B=())), peaks
+    energy = gas.p if physics.isothermal else u.energy
+    coolness = (energy / gas.p).max() * (physics.index - 1)
+    peaks = vector(-gas.rho.min(), gas.rho.max(), -gas.p.min(), energy.max(), coolness)
+    return physics.to_fields(replace(u, B=None)), peaks
 
 
 def _settle_faces(
@@ -138,15 +139,15 @@ def _settle_faces(
         )
     yield _Flaw(divergence.max(), f"{message}; give it as a vector potential, fs.Gas(A=...)")
     for axis in grid.axes:
-        for side, rule in enumerate(setup.boundaries[axis]):
+        for side in range(2):
             if side * (grid.shape[axis] - 1) not in box[axis]:
                 continue
             name, end = AXES[axis], np.arange(len(box[axis]) + 1) == side * len(box[axis])
-            if rule.mirror:
+            if (axis, side) in setup.domain.walls:
                 wanted = 0.0
                 message = (
                     f"B{name} threads the {('lower', 'upper')[side]} {name} wall, but a reflecting "
-                    "side is a conductor that no field may cross; use outflow or periodic there"
+                    "side is a conductor that no field may cross; use fs.threaded_wall there"
                 )
             elif side and axis in wrapped:
                 wanted = wrapped[axis]

@@ -8,13 +8,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from fluidshard import compilation, health, memory
+from fluidshard import compilation, health, hooks, memory
 from fluidshard.domain import Setup
 from fluidshard.host import HostState
 from fluidshard.model import Model
+from fluidshard.physics.arrays import vector
+from fluidshard.physics.repair import Repairs
 from fluidshard.state import State, on_host
-from fluidshard.stepper import Clock, Numbers, Work, stepper, stuck, unfinished
+from fluidshard.step import Clock, Numbers, Work
+from fluidshard.stepper import running, stepper, stuck, unfinished
 
 _CHUNK_SECONDS = 0.4
 _FIRST_CHUNK_UPDATES = 500_000
@@ -34,25 +38,40 @@ class March:
         memory.require(setup, memory.marching(self.stepper))
         state = state.moved_to(setup)
         self.template = dataclasses.replace(state, fields={}, physics=model.physics)
-        numbers = Numbers(
-            model.physics, model.cfl, state.units.speed, np.float64(0), _NEVER, np.float64(0)
-        )
+        parameters, zero = hooks.arrays_of(model), np.float64(0)
+        numbers = Numbers(model.physics, model.cfl, state.units, parameters, zero, _NEVER, zero)
         self.numbers = on_host(numbers)
         fields = [state.fields[field.name] for field in setup.scheme.fields]
         self.phases = self.stepper.phases
         if not traced:
             self.phases = compilation.on_all_processes(self.stepper)
             fields = jax.device_put(fields, self.phases.begin.input_shardings[0][2])
-        dt, self.work = self.phases.begin(self.numbers, self.stepper.place, fields)
-        self.clock = on_host(Clock(state.time, state.step, dt, state.time))
-        self.chunk = max(2, _FIRST_CHUNK_UPDATES // int(np.prod(setup.domain.layout.capacity)))
+        repairs, memory_ = vector(*on_host(state.repairs)), _memory(model, state)
+        clock = Clock(
+            state.time, state.step, zero, state.time, np.False_, np.False_, repairs, memory_
+        )
+        clock, self.work = self.phases.begin(
+            (self.numbers, on_host(clock)), self.stepper.place, fields
+        )
+        self.clock = on_host(clock)
+        cells = int(np.prod(setup.domain.layout.capacity))
+        # Steps to take in one call, without care and with it.
+        self.chunks = [max(2, _FIRST_CHUNK_UPDATES // (cells * cost)) for cost in (1, 10)]
 
     def in_one_loop(self, until: Any, steps: Any) -> State:
         goal, first = self.goal(until, steps), self.clock
-        self.clock, work = self.phases.advance((goal, first), self.stepper.place, self.work)
-        if self.stepper.program.in_place:
-            odd = (self.clock.step - first.step) % 2 == 1
-            work = work._replace(current=jnp.where(odd, work.following, work.current))
+
+        def both_kinds(carry: tuple[Clock, Work]) -> tuple[Clock, Work]:
+            clock, work = carry
+            for loop in (self.phases.advance, self.phases.mend):
+                clock, work = loop((goal, clock), self.stepper.place, work)
+                work = work._replace(current=jnp.where(clock.flipped, work.following, work.current))
+                clock = clock._replace(flipped=jnp.zeros_like(clock.flipped))
+            return clock, work
+
+        self.clock, work = lax.while_loop(
+            lambda c: running(c[0], goal), both_kinds, (first, self.work)
+        )
         state = self._state(work.current)
         for failed, message in (
             ((goal.cfl <= 0) | (goal.cfl > 1 / len(state.grid.axes)), "this cfl is unstable"),
@@ -71,15 +90,11 @@ class March:
 
         Returns whether there is further to go.
         """
-        first, started = self.clock, time.perf_counter()
-        if unfinished(first, goal) and not stuck(first, goal.until):
-            last = min(goal.last_step, first.step + self.chunk)
-            taken = self._advance(goal._replace(last_step=last))
-            seconds = max(self.stepper.backend.share(time.perf_counter() - started))
-            if taken == self.chunk:
-                self.chunk = 2 * max(1, int(taken * min(8, _CHUNK_SECONDS / seconds)) // 2)
+        first = self.clock
+        while running(self.clock, goal) and self.clock.step == first.step:
+            self._advance(goal)
         if stuck(self.clock, goal.until):
-            staged = self.clock.step > first.step and len(self.stepper.halos) > 1
+            staged = self.clock.step > first.step and len(self.stepper.stencils.stages) > 1
             between = self._state(self.work.between) if staged else None
             raise health.diagnose(self.state(), between, float(self.clock.dt))
         return bool(unfinished(self.clock, goal))
@@ -102,8 +117,9 @@ class March:
         blocks: list[Any] = [
             np.asarray(b) for b in domain.backend.pieces(domain.layout, self.work.current)
         ]
-        now = dataclasses.replace(self.template, time=self.clock.time, step=self.clock.step)
-        return now.host([program.unpack(b, *pair) for pair in enumerate(shapes)] for b in blocks)
+        return self._now().host(
+            [program.unpack(b, *pair) for pair in enumerate(shapes)] for b in blocks
+        )
 
     def state(self) -> State:
         return self._state(self.work.current)
@@ -113,14 +129,20 @@ class March:
         self.work = Work(self.work.current, None, None)
         return self.state()
 
-    def _advance(self, goal: Numbers) -> int:
-        before = self.clock
-        clock, work = self.phases.advance((goal, before), self.stepper.place, self.work)
-        self.clock = jax.device_get(clock)
-        taken = int(self.clock.step - before.step)
-        swap = taken % 2 and self.stepper.program.in_place
-        self.work = Work(work.following, work.current, work.between) if swap else work
-        return taken
+    def _advance(self, goal: Numbers) -> None:
+        before, care = self.clock, bool(self.clock.careful)
+        if care and self.phases.mend is None:
+            self.phases = compilation.on_all_processes(self.stepper, care=True)
+        loop, chunk = self.phases.mend if care else self.phases.advance, self.chunks[care]
+        goal = goal._replace(last_step=min(goal.last_step, before.step + chunk))
+        started = time.perf_counter()
+        clock, work = loop((goal, before), self.stepper.place, self.work)
+        clock = jax.device_get(clock)
+        self.work = Work(work.following, work.current, work.between) if clock.flipped else work
+        self.clock = clock._replace(flipped=np.False_)
+        if clock.step - before.step == chunk:
+            seconds = max(self.stepper.backend.share(time.perf_counter() - started))
+            self.chunks[care] = 2 * max(1, int(chunk * min(8, _CHUNK_SECONDS / seconds)) // 2)
 
     def goal(self, until: Any = None, steps: Any = None, pause: float = np.inf) -> Numbers:
         """To stop at time `until`, after `steps` more steps, or once past `pause`."""
@@ -133,9 +155,27 @@ class March:
     def _state(self, block: jax.Array) -> State:
         fields = self.phases.finish(self.stepper.place, block)
         names = [field.name for field in self.stepper.setup.scheme.fields]
+        times = {"time": jnp.asarray(self.clock.time), "step": jnp.asarray(self.clock.step)}
         return dataclasses.replace(
-            self.template,
-            fields=dict(zip(names, fields, strict=True)),
-            time=jnp.asarray(self.clock.time),
-            step=jnp.asarray(self.clock.step),
+            self._now(), fields=dict(zip(names, fields, strict=True)), **times
         )
+
+    def _now(self) -> State:
+        """The state without its fields."""
+        clock, repairs = self.clock, Repairs(*self.clock.repairs)
+        return dataclasses.replace(
+            self.template, time=clock.time, step=clock.step, repairs=repairs, memory=clock.memory
+        )
+
+
+def _memory(model: Model, state: State) -> dict[str, Any]:
+    """Each source goes on with what the state holds under its name, or else starts afresh."""
+    sources = hooks.named(model.sources)
+    fresh = hooks.first_memory(sources, model.grid)
+    for name in fresh.keys() & state.memory.keys():
+        if jax.tree.map(np.shape, fresh[name]) != jax.tree.map(np.shape, state.memory[name]):
+            raise ValueError(
+                f"the state holds the memory of another kind of {name}; to drop that, make the "
+                "state anew, as in model.state(state.gather())"
+            )
+    return {name: state.memory.get(name, memory) for name, memory in fresh.items()}

@@ -15,7 +15,7 @@ from fluidshard.initial import initial_state
 from fluidshard.io.reader import Checkpoint
 from fluidshard.io.restore import restore
 from fluidshard.parallel import Backend, default
-from fluidshard.physics.boundaries import Boundary, periodic
+from fluidshard.physics.boundaries import periodic
 from fluidshard.physics.equations import Physics
 from fluidshard.physics.integrators import Integrator, vl2
 from fluidshard.physics.reconstruction import Reconstruction, plm
@@ -36,7 +36,8 @@ class Model(eqx.Module):
         cfl: The share of a cell that the fastest signal along any axis crosses in a step. At
             most 1, 1/2 and 1/3 in one, two and three dimensions.
         boundaries: One rule for all sides, or `{"x": rule, "y": (lower, upper)}`. Axes that are
-            not named are periodic.
+            not named are periodic. A rule may be a function `f(gas, at) -> Gas`.
+        sources: Functions `f(gas, at) -> Rates`, or values such as `Gravity` and `Viscosity`.
         parallel: The backend that spreads the grid over devices; by default `MPI()` under a
             launcher with several ranks, and otherwise `ShardMap()`.
         kernel: "auto" fuses the step where it can, "fused" insists, and "xla" never does.
@@ -49,7 +50,8 @@ class Model(eqx.Module):
     reconstruction: Reconstruction = eqx.field(static=True)
     integrator: Integrator = eqx.field(static=True)
     cfl: Any
-    boundaries: options.Sides = eqx.field(static=True)
+    boundaries: options.Sides
+    sources: tuple[Any, ...]
     parallel: Backend = eqx.field(static=True)
     kernel: str = eqx.field(static=True)
     dtype: str = eqx.field(static=True)
@@ -63,7 +65,8 @@ class Model(eqx.Module):
         reconstruction: Reconstruction | str = plm,
         integrator: Integrator | str = vl2,
         cfl: Any = 0.3,
-        boundaries: Boundary | str | dict[str, Any] = periodic,
+        boundaries: Any = periodic,
+        sources: Any = (),
         parallel: Backend | None = None,
         kernel: str = "auto",
         dtype: Any = "float64",
@@ -82,6 +85,7 @@ class Model(eqx.Module):
         self.integrator = options.choice("integrator", integrator, Integrator)
         self.cfl = options.courant_number(cfl, grid)
         self.boundaries = options.sides(boundaries, grid)
+        self.sources = options.sources(sources)
         self.parallel = parallel or default()
         self.kernel = options.choice("kernel", kernel, str)
         self.dtype = options.precision(dtype)
@@ -96,7 +100,7 @@ class Model(eqx.Module):
         setup = Setup.of(self)
         if isinstance(initial, Checkpoint):
             return restore(setup, self.physics, initial)
-        sampler = UserSampler(initial, setup.domain, self.physics.magnetic)
+        sampler = UserSampler(initial, setup.domain, self.physics)
         return initial_state(setup, self.physics, sampler)
 
     def explain(self) -> Explanation:

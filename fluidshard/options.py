@@ -2,18 +2,21 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Grid
+from fluidshard.hooks import label
 from fluidshard.physics import boundaries, integrators, reconstruction, riemann
 from fluidshard.physics.boundaries import Boundary, periodic
 from fluidshard.physics.equations import Conserved, Physics, number
 
-Sides = tuple[tuple[Boundary, Boundary], ...]  # lower and upper, for each of the three axes
+Sides = tuple[tuple[Boundary, ...], ...]  # lower and upper, for each of the three axes
 
 
 def _named(module: Any, names: str) -> dict[str, Any]:
@@ -22,10 +25,10 @@ def _named(module: Any, names: str) -> dict[str, Any]:
 
 NAMED = {
     "riemann": _named(riemann, "rusanov hll hllc hlld"),
-    "reconstruction": _named(reconstruction, "constant plm"),
+    "reconstruction": _named(reconstruction, "constant plm ppm weno_z"),
     "limiter": _named(reconstruction, "minmod van_leer monotonized_central superbee"),
-    "integrator": _named(integrators, "vl2 rk2"),
-    "boundary": _named(boundaries, "periodic outflow reflecting"),
+    "integrator": _named(integrators, "vl2 rk2 rk3"),
+    "boundary": _named(boundaries, "periodic outflow diode reflecting threaded_wall"),
     "kernel": {name: name for name in ("auto", "fused", "xla")},
 }
 
@@ -66,6 +69,36 @@ def courant_number(cfl: Any, grid: Grid) -> Any:
     return value
 
 
+def function_of_gas(given: Any, what: str) -> Any:
+    """A source or a boundary function as a pytree, whose arrays are traced and the rest fixed."""
+    if isinstance(given, type) or not callable(given):
+        made = f"; make one, as in {given.__name__}(...)" if isinstance(given, type) else ""
+        raise TypeError(
+            f"{what} is a function f(gas, at) or an equinox module, not {given!r}{made}"
+        )
+    tree = jax.tree_util.Partial(given) if jax.tree_util.all_leaves([given]) else given
+    try:
+        hash((getattr(tree, "func", None), *eqx.filter(jax.tree.leaves(tree), eqx.is_array, True)))
+    except TypeError:
+        raise TypeError(f"{what} must be hashable; make it an equinox module") from None
+    return tree
+
+
+def sources(given: Any) -> tuple[Any, ...]:
+    several = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return tuple(function_of_gas(source, "a source") for source in several)
+
+
+def _boundary(given: Any) -> Boundary:
+    if isinstance(given, Boundary):
+        return given
+    if callable(given):
+        function = function_of_gas(given, "a boundary")
+        return replace(boundaries.outflow, name=f"function {label(function)}", function=function)
+    rule: Boundary = choice("boundary", given, Boundary)
+    return rule
+
+
 def sides(given: Any, grid: Grid) -> Sides:
     if isinstance(given, tuple) and len(given) == 3 and all(isinstance(g, tuple) for g in given):
         given = {AXES[axis]: given[axis] for axis in grid.axes}  # another model's
@@ -86,11 +119,11 @@ def sides(given: Any, grid: Grid) -> Sides:
         pair = rules if isinstance(rules, tuple | list) else (rules, rules)
         if len(pair) != 2:
             raise ValueError(f"axis {name} takes one boundary, or (lower, upper); got {rules!r}")
-        lower, upper = (choice("boundary", rule, Boundary) for rule in pair)
-        if (lower == periodic) != (upper == periodic):
+        lower, upper = map(_boundary, pair)
+        if (lower.image is None) != (upper.image is None):
             raise ValueError(f"axis {name} must be periodic on both sides or neither; got {rules}")
-        if axis not in grid.axes and (lower.mirror or upper.mirror):
-            raise ValueError(f"axis {name} has one cell, so it can have no walls")
+        if axis not in grid.axes and any(b.mirror or b.function for b in (lower, upper)):
+            raise ValueError(f"axis {name} has one cell, so it can have no wall or function")
         result[axis] = (lower, upper) if axis in grid.axes else (periodic, periodic)
     return tuple(result.get(axis, (periodic, periodic)) for axis in range(3))
 
@@ -104,7 +137,8 @@ def check_solver(solver: Any, structure: Any) -> None:
     gas = Gas(rho=field, p=field, v=vector, B=B)
     flux = jax.eval_shape(lambda *args: solver(*args), gas, gas, physics)
     shapes = functools.partial(jax.tree.map, lambda array: array.shape)
-    if shapes(flux) != shapes(Conserved(rho=field, momentum=vector, energy=field, B=B)):
+    energy = None if physics.isothermal else field
+    if shapes(flux) != shapes(Conserved(rho=field, momentum=vector, energy=energy, B=B)):
         raise TypeError(
             "a Riemann solver must return an fs.Conserved shaped like physics.flux(left), "
             f"but for arrays of shape {field.shape} it gave {shapes(flux)}"

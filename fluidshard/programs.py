@@ -4,6 +4,8 @@ import functools
 import warnings
 from typing import Any
 
+import jax
+
 from fluidshard.domain import Setup
 from fluidshard.parallel.layout import Layout
 from fluidshard.scheme import Stencils
@@ -57,8 +59,8 @@ def _fault(setup: Setup, stencils: Stencils, device: Any) -> str | None:
         return None
     scheme = setup.scheme
     typical = tuple(4.0 if field.name == "energy" else 1.0 for field in scheme.fields)
-    last = stencils.all[len(scheme.integrator.stages) - 1]
-    return check.fault(last, typical, 1 + scheme.physics.num_leaves, scheme.axes, device)
+    count = sum(leaf.size for leaf in jax.tree.leaves(stencils.scalars))
+    return check.fault(stencils.stages[-1], typical, count, scheme.axes, device)
 
 
 @functools.cache

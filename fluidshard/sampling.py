@@ -15,22 +15,24 @@ import numpy as np
 
 from fluidshard.domain import Domain
 from fluidshard.fields import Box, cell_mean, cut
-from fluidshard.gas import Gas
+from fluidshard.gas import Gas, components, require_complete
 from fluidshard.grid import AXES, Points
 from fluidshard.physics.arrays import Array, namespace
+from fluidshard.physics.equations import Physics
 
 
 class UserSampler:
     """Samples initial data. `single` says whether any of the field came in float32."""
 
     def __init__(
-        self, initial: Callable[[Points], Gas] | Gas, domain: Domain, magnetic: bool
+        self, initial: Callable[[Points], Gas] | Gas, domain: Domain, physics: Physics
     ) -> None:
         if not (isinstance(initial, Gas) or callable(initial)):
             raise TypeError(
                 f"initial data are a function, an fs.Gas or a checkpoint, not {type(initial)}"
             )
-        self.initial, self.magnetic, self.single = initial, magnetic, False
+        self.initial, self.magnetic, self.single = initial, physics.magnetic, False
+        self.physics = physics
         self.grid, self.periodic = domain.grid, domain.layout.periodic
         self.divided = domain.layout.count > 1
         if isinstance(initial, Gas) and domain.backend.processes > 1:
@@ -65,10 +67,17 @@ class UserSampler:
                 if self.magnetic
                 else "the data have a magnetic field, which fs.Euler would ignore; use fs.MHD"
             )
-        v = tuple(take(c, f"v{a}") for a, c in zip(AXES, _components(gas.v, "v"), strict=True))
-        rho, p = take(gas.rho, "rho"), take(gas.p, "p")
+        v = tuple(take(c, f"v{a}") for a, c in zip(AXES, components(gas.v, "v"), strict=True))
+        require_complete(gas, self.physics.isothermal, self.physics.scalars)
+        rho = take(gas.rho, "rho")
+        p = rho * self.physics.sound_speed**2 if self.physics.isothermal else take(gas.p, "p")
+        if self.physics.isothermal and gas.p is not None:
+            stated = take(gas.p, "p")
+            if namespace(stated, p) is np and not np.allclose(stated, p, 1e-5, 0):
+                raise ValueError("an isothermal gas has p = rho sound_speed², but this p differs")
+        scalars = {name: take(gas.scalars[name], name) for name in self.physics.scalars} or None
         if not self.magnetic:
-            return Gas(rho=rho, p=p, v=v), {}
+            return Gas(rho=rho, p=p, v=v, scalars=scalars), {}
         faces, wrapped = [], {}
         for axis, field in enumerate(self._field(gas, box)):
             index = [slice(len(r) + (a == axis and a in self.grid.axes)) for a, r in enumerate(box)]
@@ -80,7 +89,7 @@ class UserSampler:
             ):
                 index[axis] = slice(-1, None)
                 wrapped[axis] = field[tuple(index)]
-        return Gas(rho=rho, p=p, v=v, faces=tuple(faces)), wrapped
+        return Gas(rho=rho, p=p, v=v, faces=tuple(faces), scalars=scalars), wrapped
 
     def _field(self, gas: Gas, box: Box) -> list[Array]:
         """B + curl A on the faces of `_indices`."""
@@ -118,7 +127,7 @@ class UserSampler:
     def _staggered(self, gas: Gas, name: str, axis: int, on_faces: set[int], box: Box) -> Array:
         """One component of a vector at points that lie on the faces of some axes."""
         on_faces, label = on_faces & set(self.grid.axes), f"{name}[{axis}]"
-        indices, values = self._indices(box, on_faces), _components(getattr(gas, name), name)[axis]
+        indices, values = self._indices(box, on_faces), components(getattr(gas, name), name)[axis]
         if isinstance(self.initial, Gas):
             values = self._whole_staggered(values, name, axis, on_faces)
             for a, index in enumerate(indices):
@@ -126,7 +135,7 @@ class UserSampler:
             return values
         if np.ndim(values):
             gas = self._call([2 * index + (a not in on_faces) for a, index in enumerate(indices)])
-            values = _components(getattr(gas, name), name)[axis]
+            values = components(getattr(gas, name), name)[axis]
         return self._array(values, label, [len(index) for index in indices], field=True)
 
     def _whole_staggered(self, values: Any, name: str, axis: int, on_faces: set[int]) -> Array:
@@ -150,7 +159,7 @@ class UserSampler:
         return namespace(values).pad(values, short, "wrap") if np.any(short) else values
 
     def _require_agreement(self, gas: Gas, field: Sequence[Array], box: Box) -> None:
-        for axis, (given, faces) in enumerate(zip(_components(gas.B, "B"), field, strict=True)):
+        for axis, (given, faces) in enumerate(zip(components(gas.B, "B"), field, strict=True)):
             given = cut(self._array(given, f"B[{axis}]", self.grid.shape), box, (0, 0, 0))
             mean = cell_mean(faces, axis) if faces.shape[axis] > 1 else faces
             mean = mean[tuple(slice(len(r)) for r in box)]
@@ -200,13 +209,3 @@ class UserSampler:
             )
         self.single |= field and array.dtype == np.float32
         return array.astype(float, copy=False).reshape(array.shape + (1,) * (3 - array.ndim))
-
-
-def _components(vector: Any, name: str) -> Sequence[Any]:
-    if vector is None or (isinstance(vector, int | float) and vector == 0):
-        return (0.0, 0.0, 0.0)
-    if not (isinstance(vector, tuple | list) or np.ndim(vector)) or len(vector) != 3:
-        raise ValueError(
-            f"{name} must have three components, (x, y, z), on a grid of any dimension"
-        )
-    return list(vector)

@@ -1,26 +1,33 @@
 """Hands the physics to the stencil layer."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from fluidshard.physics import update
-from fluidshard.physics.equations import Field, Physics
+from fluidshard import hooks
+from fluidshard.fields import Units
+from fluidshard.physics.equations import Field
 from fluidshard.physics.integrators import Integrator
 from fluidshard.physics.reconstruction import Reconstruction
 from fluidshard.physics.riemann import RiemannSolver
-from fluidshard.stencil.graph import Results, Stencil
+from fluidshard.stages import PROFILES, Care, Inputs, Moment, Scalars
+from fluidshard.stencil.graph import Results, Stencil, moved
 from fluidshard.stencil.passes import Box, hull, reach
 from fluidshard.stencil.trace import trace
 from fluidshard.stencil.walker import NotLocalError
 
+_ROUNDER = 1.5 * 2**52
+
 
 @dataclass(frozen=True)
 class Scheme:
-    """The methods, without the size of the grid or any physical number."""
+    """The methods, without any physical number; and without the grid, unless there are hooks."""
 
     physics: Any  # the structure of the pytree
     fields: tuple[Field, ...]
@@ -29,72 +36,250 @@ class Scheme:
     integrator: Integrator
     axes: tuple[int, ...]
     dtype: str
+    hooks: hooks.Hooks | None
+    periodic: tuple[bool, ...]  # for hooks
 
 
-@dataclass(frozen=True)
 class Stencils:
-    """One stencil per stage, then one that only finds the crossing rate.
+    """The stencils of a scheme. Those of a step with care are traced when they are asked for."""
 
-    All take the narrowest width over the cell's width as a profile along each axis; as scalars,
-    dt over the narrowest width, then the numbers of the physics. A stage reads the previous
-    stage's block, then the step's starting block if that is another. The last stage also gives
-    the crossing rate of its result.
-    """
+    def __init__(self, scheme: Scheme) -> None:
+        self.scheme, count = scheme, len(scheme.fields)
+        # Under jit the solver is traced once, rather than for each axis and stage.
+        self.riemann = jax.jit(lambda *args: scheme.riemann(*args))
+        self.profiles = PROFILES if scheme.hooks else PROFILES[:1]
+        self.reads: dict[Stencil, tuple[Any, ...]] = {}  # the names of its blocks
+        self.sizes: dict[Any, int] = {"previous": count, "start": count, "marks": 1, "seen": 1}
+        self.not_local: NotLocalError | None = None  # why the reach is unknown, if it is
+        # By source: the names of its fields and of its means, and the structure of its rates if
+        # only XLA can work them out.
+        self.fields: dict[Any, tuple[str, ...]] = {}
+        self.means: dict[str, tuple[str, ...]] = {}
+        self.through_xla: dict[str, Any] = {}
+        self.transforms: list[Any] = []  # for each, the axes that are isolated
+        self.averages: dict[str, tuple[Stencil, Stencil]] = {}
+        self.rates: dict[str, tuple[Stencil, Stencil]] = {}  # for the first stage, and the others
+        self.sides: dict[tuple[int, int], tuple[Stencil, Stencil]] = {}
+        self.sources: dict[str, Any] = {}
 
-    all: tuple[Stencil, ...]
-    halos: tuple[tuple[Box, ...], ...]  # for each stage and field, the cells that are read
-    not_local: NotLocalError | None = None  # why the reach is unknown, if it is
+        number, real = (jax.ShapeDtypeStruct((), dtype) for dtype in (scheme.dtype, float))
+        physics = jax.tree.unflatten(scheme.physics, [number] * scheme.physics.num_leaves)
+        self.scalars = Scalars(number, physics, None)
+        if scheme.hooks:
+            self.sources, sides = scheme.hooks.filled(scheme.hooks.shapes)
+            memory = jax.eval_shape(self.first_memory, scheme.hooks.shapes)
+            moment = Moment(
+                *[real] * 5,
+                jax.tree.map(lambda _: real, physics),
+                Units(real, real),
+                scheme.hooks.shapes,
+                memory,
+                {},
+            )
+            self.scalars = self.scalars._replace(moment=moment)
+            for name in self.sources:
+                self._find_outputs(name)
+            means = {name: dict.fromkeys(keys, real) for name, keys in self.means.items()}
+            self.scalars = self.scalars._replace(moment=moment._replace(means=means))
+            for name in self.sources:
+                self._examine(name)
+            self.sides = {side: self._side(*side) for side in sides}
+        self.stage = functools.cache(self._stage)
+        self.stages = [self.stage(n, Care.NONE) for n in range(len(scheme.integrator.stages))]
+        self.health = self._trace(Inputs.health, ["previous"], required=False)
+        pairs = (*self.averages.values(), *self.rates.values(), *self.sides.values())
+        self.all = (*self.stages, self.health, *(stencil for pair in pairs for stencil in pair))
 
-    @property
+    def first_memory(self, parameters: Sequence[Any]) -> Any:
+        assert self.scheme.hooks
+        return hooks.first_memory(self.scheme.hooks.filled(parameters)[0], self.scheme.hooks.grid)
+
+    @functools.cached_property
     def reach(self) -> Box:
-        return hull(box for stage in self.halos for box in stage)
+        names, numbers = (
+            ["previous", *(("fields", n) for n in self.fields)],
+            range(len(self.stages)),
+        )
+        return hull(box for name in names for n in numbers for box in self.halo(name, n))
 
     @property
     def opaque(self) -> list[str]:
-        return sorted({name for stencil in self.all for name in stencil.opaque})
+        """What keeps the stages themselves from being fused."""
+        return sorted({name for stencil in (*self.stages, self.health) for name in stencil.opaque})
 
+    def halo(self, block: Any, number: int, care: Care = Care.NONE) -> tuple[Box, ...]:
+        """For each field of a block, the cells that a stage reads."""
+        readers = [self.stage(number, care), *(pair[0] for pair in self.averages.values())]
+        readers += [pair[number > 0] for pair in self.rates.values()]
+        found: list[list[Box]] = [[Box()] for _ in range(self.sizes[block])]
+        for stencil in readers if not self.not_local else ():
+            for (index, field), box in reach(stencil).items():
+                if self.reads[stencil][index] == block:
+                    found[field].append(box)
+        if block == "previous" and self.sides:
+            # A boundary function sees whole cells, and the outermost face needs one more.
+            low, high = hull(box for boxes in found for box in boxes)
+            more = tuple(
+                int(a in self.scheme.axes and self.scalars.physics.magnetic) for a in range(3)
+            )
+            return (Box(low, moved(high, more)),) * len(found)
+        return tuple(map(hull, found))
 
-@functools.lru_cache(maxsize=64)
-def stencils(scheme: Scheme) -> Stencils:
-    stages, count = scheme.integrator.stages, len(scheme.fields)
-    # Under jit the solver is traced once, rather than for each axis and stage.
-    riemann = jax.jit(lambda *args: scheme.riemann(*args))
+    def _stage(self, number: int, care: Care) -> Stencil:
+        names: list[Any] = [
+            "previous",
+            *["start"] * (number > 0),
+            *["marks"] * (care == Care.MARKS),
+        ]
+        names += ["seen"] * (number > 0 and care > Care.NONE)
+        names += [("fields", name) for name in self.fields]
+        names += [("rates", name) for name in self.through_xla]
+        extras = [field.extra(self.scheme.axes) for field in self.scheme.fields]
+        return self._trace(lambda i: i.stage(number, care), names, required=False, extras=extras)
 
-    def function(number: int, blocks: Sequence[Any], profiles: Sequence[Any], scalars: Any) -> Any:
-        scalars, profiles = scalars.astype(scheme.dtype), [p.astype(scheme.dtype) for p in profiles]
-        physics: Physics = jax.tree.unflatten(scheme.physics, list(scalars[1:]))
-        inverse_width = dict(zip(scheme.axes, profiles, strict=True))
-        u, outputs = physics.from_fields(blocks[0]), []
-        if number < len(stages):
-            courant = {axis: scalars[0] * value for axis, value in inverse_width.items()}
-            start, stage = physics.from_fields(blocks[-1]), stages[number]
-            u = update.advance(start, u, stage, courant, physics, riemann, scheme.reconstruction)
-            outputs = [physics.to_fields(u)]
-        if number < len(stages) - 1:
-            return Results(outputs)
-        return Results(outputs, [update.crossing_rate(u, physics, inverse_width)])
+    def _side(self, axis: int, side: int) -> tuple[Stencil, Stencil]:
+        """One stencil for a user's values, and one to put them in place."""
+        made, copy = (
+            self._trace(function, ["previous"], ghosts=(axis, side))
+            for function in (
+                lambda i: i.boundary(axis, side),
+                lambda i: Results([list(i.blocks["previous"])]),
+            )
+        )
+        if not self._pointwise(made, faces=2):
+            raise ValueError(
+                "a boundary function sees one cell at a time, so it cannot use jnp.roll"
+            )
+        return made, copy
 
-    functions = [functools.partial(function, number) for number in range(len(stages) + 1)]
-    try:
-        traced = tuple(
-            trace(
-                functions[number],
-                blocks=[count] * (2 if 0 < number < len(stages) else 1),
+    def _find_outputs(self, name: str) -> None:
+        def keys(which: str, found: dict[str, Any], inputs: Inputs) -> Results:
+            stand_in = _StandIn(self.transforms) if which == "fields" else None
+            arrays = inputs.arrays(name, which, transforms=stand_in)
+            found[name] = tuple(arrays)
+            return Results([list(arrays.values())])
+
+        if hooks.hook(self.sources[name], "fields"):
+            stencil = self._trace(functools.partial(keys, "fields", self.fields), ["previous"])
+            self.sizes["fields", name] = len(self.fields[name])
+            if not self._pointwise(stencil):
+                raise ValueError(f"{name}.fields cannot use jnp.roll; roll at.fields in __call__")
+        if hooks.hook(self.sources[name], "means"):
+            self._trace(functools.partial(keys, "means", self.means), self._blocks_of(name))
+
+    def _examine(self, name: str) -> None:
+        blocks, structures = self._blocks_of(name), []
+        if name in self.means:
+            self.averages[name] = (
+                self._trace(functools.partial(_peaks, name), blocks),
+                self._trace(functools.partial(_digits, name), blocks),
+            )
+
+        def rates(first: bool, inputs: Inputs) -> Results:
+            u = inputs.split(inputs.previous, 0) if first else inputs.previous
+            leaves, structure = jax.tree.flatten(replace(inputs.rates(name, u), dt=None))
+            structures.append(structure)
+            return Results([leaves])
+
+        def limit(inputs: Inputs) -> Results:
+            return Results([jax.tree.leaves(inputs.limit(name, inputs.previous))])
+
+        stencil = self._trace(limit, ["previous"])
+        if not self._pointwise(stencil) or any(
+            node.op == "constant" and np.isnan(node.value) for node in stencil.nodes
+        ):
+            raise ValueError(
+                f"the dt of {name} may depend only on each cell's own gas, and on at.t"
+            )
+        # Fluxes and EMFs are read on the upper faces too, and gravity as far as the pressure is.
+        extras = [tuple(int(axis in self.scheme.axes) for axis in range(3))] * 64
+        later = self._trace(functools.partial(rates, False), blocks, extras=extras)
+        if later.opaque:
+            first = self._trace(functools.partial(rates, True), blocks, extras=extras)
+            self.rates[name], self.through_xla[name] = (first, later), structures[0]
+            self.sizes["rates", name] = len(later.outputs)
+
+    def _blocks_of(self, name: str) -> list[Any]:
+        return ["previous", *[("fields", name)] * (name in self.fields)]
+
+    def _pointwise(self, stencil: Stencil, faces: int = 1) -> bool:
+        """Whether it reads nothing but a cell's own values, which include its upper faces."""
+        low, high = hull([Box(), *reach(stencil).values()])
+        return min(low) == 0 and max(high) <= faces * self.scalars.physics.magnetic
+
+    def inputs(self, names: Iterable[Any], blocks: Any, profiles: Any, values: Any) -> Inputs:
+        return Inputs(self, dict(zip(names, blocks, strict=True)), profiles, values)
+
+    def _trace(
+        self,
+        work: Callable[[Inputs], Results],
+        names: Sequence[Any],
+        required: bool = True,
+        **more: Any,
+    ) -> Stencil:
+        """Unless a graph is `required`, what is not local is left to XLA."""
+        scheme, profiles = self.scheme, self.scheme.axes * len(self.profiles)
+
+        def function(*arguments: Any) -> Results:
+            return work(self.inputs(names, *arguments))
+
+        try:
+            stencil = trace(
+                function,
+                blocks=[self.sizes[name] for name in names],
                 axes=scheme.axes,
                 dtype=scheme.dtype,
-                profiles=scheme.axes,
-                scalars=1 + scheme.physics.num_leaves,
-                extras=[
-                    field.extra(scheme.axes) for field in scheme.fields if number < len(stages)
-                ],
+                profiles=profiles,
+                scalars=sum(leaf.size for leaf in jax.tree.leaves(self.scalars)),
+                **more,
             )
-            for number in range(len(stages) + 1)
-        )
-    except NotLocalError as error:
-        whole = (Stencil.untraced(f, error.primitive, scheme.axes, scheme.dtype) for f in functions)
-        return Stencils(tuple(whole), ((Box(),) * count,) * len(stages), error)
-    halos = tuple(
-        tuple(hull([Box(), read.get((0, i), Box())]) for i in range(count))
-        for read in map(reach, traced[:-1])
-    )
-    return Stencils(traced, halos)
+        except NotLocalError as error:
+            if required:
+                raise ValueError(
+                    f"in a source or a boundary function, {error}. For a mean or an FFT over the "
+                    "whole grid, an fs.Source has the hooks `means` and `fields`"
+                ) from None
+            self.not_local = error
+            stencil = Stencil.untraced(function, error.primitive, profiles, scheme.dtype)
+        self.reads[stencil] = tuple(names)
+        return stencil
+
+
+class _StandIn:
+    """Takes the place of the FFT while a hook is examined, and notes what is asked of it."""
+
+    def __init__(self, calls: list[Any]) -> None:
+        self.calls = calls
+
+    def poisson(self, source: Any, isolated: Any) -> Any:
+        self.calls.append(isolated)
+        return source
+
+    def convolve(self, field: Any, multiplier: Any) -> Any:
+        return self.poisson(field, False)
+
+
+def digit_bits(cells: int) -> int:
+    """The most bits that whole numbers may have, if a sum of one per cell is to be exact."""
+    return 51 - math.ceil(math.log2(cells))
+
+
+def _peaks(name: str, inputs: Inputs) -> Results:
+    return Results(maxima=[jnp.abs(q) for q in inputs.arrays(name, "means", means={}).values()])
+
+
+def _digits(name: str, inputs: Inputs) -> Results:
+    """Each value as two whole numbers, whose sums do not depend on their order.
+
+    For this pass the source's means hold the powers of two that scale the values.
+    """
+    scales: Mapping[str, Any] = inputs.moment.means[name]
+    sums = []
+    for key, q in inputs.arrays(name, "means", means={}).items():
+        high = (q * scales[key] + _ROUNDER) - _ROUNDER
+        rest = (q * scales[key] - high) * 2.0 ** digit_bits(inputs.grid.size)
+        sums += [high, (rest + _ROUNDER) - _ROUNDER]
+    return Results(sums=sums)
+
+
+stencils = functools.lru_cache(maxsize=64)(Stencils)

@@ -17,6 +17,7 @@ from fluidshard.grid import Grid
 from fluidshard.host import HostState
 from fluidshard.physics.arrays import Array, T, namespace
 from fluidshard.physics.equations import Field, Physics
+from fluidshard.physics.repair import Repairs
 
 
 class Piece(NamedTuple):
@@ -45,6 +46,8 @@ class State(eqx.Module):
     units: Units
     physics: Physics
     domain: Domain = eqx.field(static=True)
+    repairs: Repairs = Repairs(*np.array(Repairs()))
+    memory: dict[str, dict[str, jax.Array]] = eqx.field(default_factory=dict)  # by source
 
     @property
     def grid(self) -> Grid:
@@ -75,6 +78,11 @@ class State(eqx.Module):
         """The magnetic field at cell centres; None for Euler."""
         return squeezed(self._whole_gas().B, self.grid) if self.physics.magnetic else None
 
+    @_per_member
+    def scalars(self) -> dict[str, Array]:
+        """The mass fractions of the passive scalars, by name."""
+        return {n: squeezed(q, self.grid) for n, q in (self._whole_gas().scalars or {}).items()}
+
     def gather(self) -> Gas:
         """The whole grid as NumPy arrays, on every process. All processes must call it."""
         self._require_single()
@@ -90,7 +98,7 @@ class State(eqx.Module):
         ]
 
     def totals(self) -> dict[str, float]:
-        """Volume integrals of mass, each component of momentum, and energy."""
+        """Volume integrals of mass, each component of momentum, energy and each scalar's mass."""
         return self.host().totals()
 
     def div_B(self) -> float:
@@ -123,8 +131,8 @@ class State(eqx.Module):
             for block, arrays in zip(domain.blocks, pieces, strict=True)
             if all(layout.box(block))
         }
-        physics, units = on_host((self.physics, self.units))
-        return HostState(domain, physics, units, float(self.time), int(self.step), blocks)
+        physics, units, *rest = on_host((self.physics, self.units, self.repairs, self.memory))
+        return HostState(domain, physics, units, float(self.time), int(self.step), blocks, *rest)
 
     def moved_to(self, setup: Setup) -> "State":
         """This state on a model's blocks; an error if the model is for another kind of state."""
@@ -151,8 +159,8 @@ class State(eqx.Module):
             whole, extra = on_host(self._whole(field)), domain.extra(field)
             pieces = [cut(whole, domain.layout.box(block), extra) for block in domain.blocks]
             fields[field.name] = distribute(domain, field, pieces)
-        time, step, units = on_host((self.time, self.step, self.units))
-        return State(fields, time, step, units, self.physics, domain)
+        bare = on_host(dataclasses.replace(self, fields={}))
+        return dataclasses.replace(bare, fields=fields, domain=domain)
 
     def _require_single(self) -> None:
         if np.ndim(self.time):

@@ -11,36 +11,10 @@ from jax import lax
 
 from fluidshard import programs
 from fluidshard.domain import Setup
-from fluidshard.halos import Halo, Place, touched_sides
+from fluidshard.halos import Place, after, place_of
 from fluidshard.parallel import resources
-from fluidshard.physics.equations import Physics
 from fluidshard.scheme import stencils
-
-
-class Numbers(NamedTuple):
-    """Everything that may change from run to run without compiling again."""
-
-    physics: Physics
-    cfl: Any
-    speed_unit: Any
-    until: Any
-    last_step: Any
-    pause: Any  # a time to stop after, without shortening a step
-
-
-class Clock(NamedTuple):
-    time: Any
-    step: Any
-    dt: Any  # the longest next step; 0 once the gas is unphysical
-    earlier: Any  # the time before the last step
-
-
-class Work(NamedTuple):
-    """The blocks of a march. With an in-place program, steps go to and fro between two."""
-
-    current: Any
-    following: Any  # which between steps holds the state before the last
-    between: Any  # the stage before the last
+from fluidshard.step import Clock, Numbers, Step, Work
 
 
 def stuck(clock: Clock, until: Any) -> Any:
@@ -57,11 +31,16 @@ def unfinished(clock: Clock, numbers: Numbers) -> Any:
     )
 
 
-class Phases(NamedTuple):
-    """The functions of a march, under `jit`, or compiled; then `advance` takes the work over."""
+def running(clock: Clock, numbers: Numbers) -> Any:
+    return unfinished(clock, numbers) & ~stuck(clock, numbers.until)
 
-    begin: Any  # (numbers, place, fields) -> (the longest first step, work)
-    advance: Any  # ((numbers, clock), place, work) -> (clock, work)
+
+class Phases(NamedTuple):
+    """The functions of a march, under `jit`, or compiled; then the loops take the work over."""
+
+    begin: Any  # ((numbers, clock), place, fields) -> (clock, work)
+    advance: Any  # ((numbers, clock), place, work) -> (clock, work), until a step needs care
+    mend: Any  # the same, while steps need care
     finish: Any  # (place, block) -> fields
 
 
@@ -70,107 +49,83 @@ class Stepper:
 
     def __init__(self, setup: Setup, threads: int) -> None:
         self.setup, self.threads, self.stencils = setup, threads, stencils(setup.scheme)
-        grid, self.backend, stored = setup.domain.grid, setup.domain.backend, setup.domain.layout
+        self.backend, stored = setup.domain.backend, setup.domain.layout
         self.layout = self.backend.stepping(stored)
-        self.narrowest = min(grid.spacing[axis] for axis in grid.axes)
         self.device = next(iter(self.backend.devices(stored).values()))
         self.program, self.obstacle = programs.choose(
             setup, self.stencils, self.layout, self.device, threads
         )
-        self.halos = [Halo(setup, self.program, self.layout, b) for b in self.stencils.halos]
+        self.step = Step(setup, self.stencils, self.program, self.layout)
         extras = [setup.domain.extra(field) for field in setup.scheme.fields]
 
         def on_blocks(method: Callable[..., Any], common: Any, place: Place, own: Any) -> Any:
             return self.backend.map(stored, lambda c, o: method(c, *o))(common, (place, own))
 
-        def begin(numbers: Numbers, place: Place, fields: list[jax.Array]) -> Any:
+        def begin(common: tuple[Numbers, Clock], place: Place, fields: list[jax.Array]) -> Any:
             fields = [self.backend.to_stepping(stored, field) for field in fields]
-            return on_blocks(self._begin, numbers, place, fields)
+            return on_blocks(self._begin, common, place, fields)
 
         def advance(common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
-            return on_blocks(self._advance, common, place, work)
+            return on_blocks(functools.partial(self._loop, False), common, place, work)
+
+        def mend(common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
+            return on_blocks(functools.partial(self._loop, True), common, place, work)
 
         def finish(place: Place, block: jax.Array) -> list[jax.Array]:
             pairs = zip(on_blocks(self._finish, None, place, block)[1], extras, strict=True)
             return [self.backend.from_stepping(stored, field, extra) for field, extra in pairs]
 
-        self.phases = Phases(jax.jit(begin), jax.jit(advance), jax.jit(finish))
+        self.phases = Phases(*map(jax.jit, (begin, advance, mend, finish)))
         self.compiled: Phases | None = None  # by the module `compilation`
 
     def place_of(self, block: int) -> Place:
-        grid, layout = self.setup.domain.grid, self.layout
-        profiles = [
-            np.full(len(self.program.positions(axis)), self.narrowest / grid.spacing[axis])
-            for axis in grid.axes
-        ]
-        extent = np.array([len(cells) for cells in layout.box(block)], np.int32)
-        return Place(extent, touched_sides(layout, block), profiles)
+        return place_of(self.setup, self.program, self.layout, self.stencils.profiles, block)
 
     @functools.cached_property
     def place(self) -> Place:
-        domain, layout, of = self.setup.domain, self.layout, self.place_of
-        if layout.count == 1:
-            return of(0)
+        """All processes must ask for it together."""
+        layout, place = self.layout, self.place_of(0)
         with jax.ensure_compile_time_eval():
-            place: Place = jax.tree.map(
-                lambda *pieces: self.backend.assemble(layout, pieces), *map(of, domain.blocks)
-            )
-        return place
+            if layout.count > 1:
+                pieces = map(self.place_of, self.setup.domain.blocks)
+                place = jax.tree.map(lambda *each: self.backend.assemble(layout, each), *pieces)
+        return place._replace(tables=self.step.forcing.tables())
 
-    def _begin(self, numbers: Numbers, place: Place, fields: list[jax.Array]) -> tuple[Any, Work]:
+    def _begin(self, common: tuple[Numbers, Clock], place: Place, fields: list[jax.Array]) -> Any:
         current = self.program.pack(fields)
-        scalars = self._scalars(numbers, 0.0)
-        rate = self.program.apply(-1, [current], place.profiles, scalars, place.extent).maxima
         between = self.program.spare(current)
-        following = self.program.spare(between)
-        return self._longest_step(numbers, rate), Work(current, following, between)
+        work = Work(current, self.program.spare(between), between)
+        return self.step.first(common[0], place, common[1], current), work
 
-    def _advance(self, common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
-        """Step to the goal. After an odd number of steps in place, the result is `following`."""
+    def _loop(self, care: bool, common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
+        """Step to the goal, or until the other kind of step is needed."""
         numbers, clock = common
 
-        def running(carry: tuple[Clock, Work]) -> Any:
-            return unfinished(carry[0], numbers) & ~stuck(carry[0], numbers.until)
+        def going(carry: tuple[Clock, Work]) -> Any:
+            return running(carry[0], numbers) & (carry[0].careful == care)
 
         def step(carry: tuple[Clock, Work]) -> tuple[Clock, Work]:
-            """If the goal is reached already, the step is taken on no cells."""
-            (clock, work), wanted = carry, running(carry)
-            # XLA orders calls by their data alone. This adds 0, and keeps every rank's messages
-            # behind the reduction that gave `dt`.
-            after = place._replace(extent=place.extent + (clock.dt < 0))
-            later, (old, new, between) = self._step(
-                numbers, after, place.extent * wanted, clock, work
+            """If the loop is over already, the step is taken on no cells."""
+            (clock, work), wanted = carry, going(carry)
+            waiting = place._replace(extent=after(place.extent, clock.dt))
+            stands, later, (old, new, between) = (self.step.careful if care else self.step.fast)(
+                numbers, waiting, place.extent * wanted, clock, work
             )
-            clock = jax.tree.map(functools.partial(jnp.where, wanted), later, clock)
-            return clock, Work(new, old, between)
+            taken = wanted & stands
+            later = jax.tree.map(lambda a, b: a if a is b else jnp.where(taken, a, b), later, clock)
+            careful = later.careful | (wanted & ~stands)
+            return later._replace(careful=careful, flipped=clock.flipped == taken), Work(
+                new, old, between
+            )
 
         def body(carry: tuple[Clock, Work]) -> Any:
             if not self.program.in_place:
                 return step(carry)
             # Swapping the blocks would make XLA copy them, so a second step leads back.
-            return lax.fori_loop(0, self.program.rounds, lambda _, c: step(step(c)), carry)
+            rounds = 1 if care else self.program.rounds
+            return lax.fori_loop(0, rounds, lambda _, c: step(step(c)), carry)
 
-        return lax.while_loop(running, body, (clock, work))
-
-    def _step(
-        self, numbers: Numbers, place: Place, extent: Any, clock: Clock, work: Work
-    ) -> tuple[Clock, Work]:
-        left = numbers.until - clock.time
-        dt = jnp.minimum(clock.dt, left)
-        scalars = self._scalars(numbers, dt * numbers.speed_unit / self.narrowest)
-        # Stages alternate between the two other blocks, so as to end in `following`.
-        blocks, source = list(work), 0
-        for number, halo in enumerate(self.halos):
-            target = 2 - (len(self.halos) - number) % 2
-            blocks[source] = halo.fill(blocks[source], place)
-            inputs = [blocks[source], blocks[0]] if number else [blocks[0]]
-            (blocks[target],), rate, _ = self.program.apply(
-                number, inputs, place.profiles, scalars, extent, [blocks[target]]
-            )
-            source = target
-        time = jnp.where(clock.dt < left, clock.time + dt, numbers.until)
-        longest = self._longest_step(numbers, rate)
-        return Clock(time, clock.step + 1, longest, clock.time), Work(*blocks)
+        return lax.while_loop(going, body, (clock, work))
 
     def _finish(self, _: None, place: Place, block: jax.Array) -> tuple[None, list[jax.Array]]:
         layout, pieces = self.layout, []
@@ -187,14 +142,6 @@ class Stepper:
                 piece = jnp.where(index < place.extent[axis] + extra[axis], piece, 0)
             pieces.append(piece)
         return None, pieces
-
-    def _scalars(self, numbers: Numbers, courant: Any) -> jax.Array:
-        return jnp.stack([courant, *jax.tree.leaves(numbers.physics)])
-
-    def _longest_step(self, numbers: Numbers, rate: jax.Array) -> jax.Array:
-        fastest = self.backend.maximum(self.setup.domain.layout, rate[0])
-        step: jax.Array = numbers.cfl * self.narrowest / (fastest * numbers.speed_unit)
-        return step
 
 
 def stepper(setup: Setup) -> Stepper:

@@ -7,6 +7,7 @@ import numpy as np
 import fluidshard as fs
 from fluidshard import problems
 
+PPM = {"reconstruction": fs.ppm, "integrator": fs.rk3}
 CASES = {  # the problem and the end time
     "shu_osher": (problems.shu_osher(400), 1.8),
     "brio_wu": (problems.brio_wu(400), 0.1),
@@ -18,8 +19,8 @@ CASES = {  # the problem and the end time
 }
 
 
-def error_ratio(name, **options):
-    """The geometric mean, over rho, v, p and B, of our error over that of Athena++'s PLM."""
+def error_ratio(name, against="plm", **options):
+    """The geometric mean, over rho, v, p and B, of our error over that of Athena++."""
     problem, until = CASES[name]
     reference = np.load(Path(__file__).parent / "data" / "athena" / f"{name}.npz")
     model = problem.model(**options)
@@ -27,9 +28,9 @@ def error_ratio(name, **options):
     groups = [g for g in (gas.rho[None], gas.v, gas.p[None], gas.B) if g is not None]
     converged = np.split(reference["converged"], [1, 4, 5])
     errors = [abs(g - c).sum() / abs(c).sum() for g, c in zip(groups, converged, strict=False)]
-    return float(np.exp(np.log(errors / reference["error_plm"]).mean()))
+    return float(np.exp(np.log(errors / reference[f"error_{against}"]).mean()))
 
 
 if __name__ == "__main__":
     for case in CASES:
-        print(f"{case:<18}{error_ratio(case):.3f}")
+        print(f"{case:<18}{error_ratio(case):.3f}  {error_ratio(case, 'ppm', **PPM):.3f}")

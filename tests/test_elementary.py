@@ -42,13 +42,14 @@ def test_functions_are_good_to_a_few_units_in_the_last_place(dtype):
 
     x, y = arguments(dtype)
     shape = (len(x), 1, 1)
-    program = CpuProgram([trace(function, blocks=[2], axes=[0], dtype=dtype)], shape, Box(), 1)
+    stencil = trace(function, blocks=[2], axes=[0], dtype=dtype)
+    program = CpuProgram([stencil], shape, Box(), 1)
 
     @jax.jit
     def run(*fields):
         block = program.pack([field.reshape(shape) for field in fields])
         into, extent = [program.spare(block, len(FUNCTIONS))], jax.numpy.array(shape, np.int32)
-        (made,), *_ = program.apply(0, [block], [], np.zeros(1), extent, into)
+        (made,), *_ = program.apply(stencil, [block], [], np.zeros(1), extent, into)
         return [program.unpack(made, i, shape).ravel() for i in range(len(FUNCTIONS))]
 
     with np.errstate(all="ignore"):

@@ -94,7 +94,7 @@ def test_a_stray_access_is_noticed():
     with pytest.raises(AssertionError, match="outside a buffer"), as_card(short):
         program = GpuProgram([stencil], (9, 1, 1), Box())
         block, extent = program.pack([jnp.ones((9, 1, 1))]), jnp.array([9, 1, 1], np.int32)
-        jax.block_until_ready(program.apply(0, [block], [], np.zeros(1), extent))
+        jax.block_until_ready(program.apply(stencil, [block], [], np.zeros(1), extent))
 
 
 def test_the_schedule_solves_each_face_once_and_its_ptx_rounds_every_operation():
@@ -109,7 +109,9 @@ def test_the_schedule_solves_each_face_once_and_its_ptx_rounds_every_operation()
         program, place = engine.program, engine.place
         block = jax.ShapeDtypeStruct(program.frame.shape(8), np.float32)
         jax.eval_shape(
-            lambda b, extent: program.apply(1, [b, b], place.profiles, np.ones(2), extent, [b]),
+            lambda b, extent: program.apply(
+                engine.stencils.stage(1), [b, b], place.profiles, np.ones(2), extent, [b]
+            ),
             block,
             place.extent,
         )
@@ -138,7 +140,7 @@ def test_fields_of_more_than_two_billion_values():
         block = memory.empty(program.frame.shape(1), plane)
         block = program.paste(block, 0, np.int32([last]), [plane])
         into = [memory.empty(block.shape, block)]
-        (made,), *_ = program.apply(0, [block], [], np.zeros(1), extent, into)
+        (made,), *_ = program.apply(stencil, [block], [], np.zeros(1), extent, into)
         return program.cut(made, 0, np.int32([last + 1]), (1,))[0]
 
     with as_card():

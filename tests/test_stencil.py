@@ -75,7 +75,7 @@ def check(function, shape, make, dtype=np.float64, spare=(0, 0, 0), tolerance=0.
         wide = [p[program.positions(a) % len(p)] for a, p in zip(axes, profiles, strict=True)]
         extent = jnp.array(shape, np.int32)
         into = [program.spare(packed, len(outputs)) for outputs in wanted.blocks]
-        made, maxima, sums = program.apply(0, [packed], wide, scalars, extent, into)
+        made, maxima, sums = program.apply(stencil, [packed], wide, scalars, extent, into)
         fields = [program.unpack(out, i, shape) for out in made for i in range(len(out))]
         return [*fields, *maxima, *sums]
 

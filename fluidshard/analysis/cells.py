@@ -48,8 +48,8 @@ def cells_of(data: Any, parallel: Backend | None) -> "Cells":
 
 def placeholder(grid: Grid, physics: Physics) -> Source:
     """A source with the variables of some equations, whose values are not to be read."""
-    names, read = variable_names(physics.magnetic), lambda *_: np.empty(0)
-    return Source(grid, (False,) * 3, 0.0, float(physics.gamma), names, read)
+    names, read = variable_names(physics), lambda *_: np.empty(0)
+    return Source(grid, (False,) * 3, 0.0, float(physics.index), names, read)
 
 
 def read_in_neighbours(source: Source, compute: Compute) -> list[str]:

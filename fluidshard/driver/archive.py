@@ -96,7 +96,7 @@ class Archive:
     def require_match(
         self, old: Mapping[str, Any], identity: Mapping[str, Any], initial: Any
     ) -> None:
-        changes = changed(old["settings"], identity) or signature.differences(
+        changes = changed(layout.ABSENT | old["settings"], identity) or signature.differences(
             old["initial"], initial, identity["dtype"], len(identity["cells"])
         )
         if changes:

@@ -21,10 +21,11 @@ from fluidshard.io import format as layout
 from fluidshard.io.quantities import stored_names
 from fluidshard.io.reader import DamagedFileError, open_file
 from fluidshard.model import Model
+from fluidshard.physics.repair import Repairs
 
 Integral = Callable[[Gas, Points], Any]
 _COLUMNS = ["step", "time", "dt", "mass", "energy", "kinetic_energy", "magnetic_energy", "div_B"]
-_COLUMNS += [f"momentum_{axis}" for axis in AXES]
+_COLUMNS += [f"momentum_{axis}" for axis in AXES] + list(Repairs._fields)
 
 
 class Snapshots:
@@ -60,7 +61,7 @@ class Series:
 
     def __init__(self, wanted: Snapshots, model: Model, directory: Path) -> None:
         self.when, self.name, self.directory = wanted.when, wanted.name, directory
-        self.names = stored_names(wanted.fields, model.physics.magnetic)
+        self.names = stored_names(wanted.fields, model.physics)
         self.dtype, self.box = wanted.dtype or model.dtype, _layers(model.grid, wanted.cuts)
 
     def write(self, host: HostState, number: int, records: Mapping[str, Any]) -> None:
@@ -149,6 +150,9 @@ class HistoryFile:
     def add(self, host: HostState, dt: float) -> None:
         row = {"step": host.step, "time": host.time, "dt": dt, **host.totals(), **host.energies()}
         row |= {"div_B": host.div_B()} if host.physics.magnetic else {}
+        row |= {name: float(value) for name, value in host.repairs._asdict().items()}
+        if taken := row.keys() & self.integrals.keys():
+            raise ValueError(f"{min(taken)!r} cannot name an integral: it names a scalar")
         if self.integrals:
             row |= zip(
                 self.integrals, host.integrals(lambda box: self._sums(host, box)), strict=True

@@ -19,7 +19,7 @@ from fluidshard.driver.outputs import HistoryFile, Integral, all_series
 from fluidshard.driver.report import Report
 from fluidshard.driver.schedules import Alarm, Every, same_time, schedule, seconds
 from fluidshard.driver.signature import signature
-from fluidshard.health import UnphysicalError
+from fluidshard.health import UnphysicalError, summary
 from fluidshard.io import settings
 from fluidshard.io.directory import LAST_GOOD
 from fluidshard.io.format import write_checkpoint
@@ -28,6 +28,7 @@ from fluidshard.march import March
 from fluidshard.model import Model
 from fluidshard.parallel import scope
 from fluidshard.physics.equations import number
+from fluidshard.physics.repair import Repairs
 from fluidshard.state import State
 
 INTERRUPTED, STOPPED = 75, 76
@@ -153,7 +154,7 @@ class _Job:
         model, self.state = self.model, self.state.moved_to(self.setup)
         if self.until < self.state.time:
             raise ValueError(f"until={self.until} lies before the initial time, {self.state.time}")
-        self.identity = settings.identity(self.setup, model.physics)
+        self.identity = settings.identity(self.setup, model.physics) | settings.hooked(model)
         self.methods = settings.methods(self.setup, model.cfl)
         where = {"backend": type(model.parallel).__name__, "split": self.domain.layout.split}
         self.records = {
@@ -185,7 +186,10 @@ class _Job:
             report.say(f"resuming from {checkpoint.path}, at time {checkpoint.time:.6g}")
         started = time.monotonic()
         self.march = March(self.model, self.state)
-        self.compile_seconds = time.monotonic() - started
+        connecting = self.march.stepper.step.forcing.warm_up_seconds
+        self.compile_seconds = max(0.0, time.monotonic() - started - connecting)
+        if connecting:
+            report.say(f"warming up the FFT's transposes took {connecting:.3g} s")
         self.writing = sum(field.nbytes for field in self.state.fields.values()) / _SLOW_DISK
         del self.state
         self.march.stride(self.march.goal(np.float64(self.until), steps=0))
@@ -198,7 +202,7 @@ class _Job:
     def work(self, report: Report, signals: list[str]) -> Result:
         march, first, stepping = self.march, int(self.march.clock.step), 0.0
         (wall, reason), now = self._poll(signals), self._now()
-        began = wall
+        began, repairs, told = wall, Repairs(*march.clock.repairs), False
         actions: list[tuple[Any, Callable[[], Any]]] = [
             *((series.when, partial(self._snapshot, series)) for series in self.series),
             *((when, partial(self._call, function)) for when, function in self.callbacks),
@@ -228,6 +232,8 @@ class _Job:
             # Leave time for another turn like this one, and for the checkpoint after it.
             if wall + 2 * (wall - before + self.writing) > self.limit:
                 reason = reason or stopping.WALL_LIMIT
+            if not told and (told := bool(text := summary(Repairs(*march.clock.repairs), repairs))):
+                report.say(f"by step {now[1]}, {text}")
             rate = self.model.grid.size * (now[1] - first) / stepping
             left = (self.until - now[0]) / float(march.clock.dt) * (wall - began) / (now[1] - first)
             report.progress(now[0], self.until, now[1], rate, left)
@@ -238,6 +244,8 @@ class _Job:
         elif reason is None:
             self.archive.note(self.records, checkpointed=True, ended=now[0])
         self.domain.on_first(lambda: stopping.remove_stop_files(self.archive.path))
+        if told:
+            report.say(f"in all, {summary(Repairs(*march.clock.repairs), repairs)}")
         ending = f"stopped by {reason}" if reason else "finished"
         report.say(f"{ending} at step {now[1]}, time {now[0]:.6g}")
         requeue = self.checkpoints and reason not in stopping.BY_THE_USER

@@ -42,11 +42,8 @@ def off_device(value: Any) -> Any:
             raise ValueError("a batch of states cannot be sent; return its fields, or a list")
         domain, fields = value.domain, [value._gathered(field) for field in value.physics.fields]
         shape = domain.grid, domain.layout.periodic, domain.walls
-        return _state, (
-            *shape,
-            fields,
-            *on_host((value.time, value.step, value.units, value.physics)),
-        )
+        rest = value.time, value.step, value.units, value.physics, value.repairs, value.memory
+        return _state, (*shape, fields, *on_host(rest))
     if isinstance(value, jax.Array) and not jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return np.array, (np.asarray(value),)
     return None
@@ -66,12 +63,13 @@ def _state(
     step: Any,
     units: Any,
     physics: Any,
+    *kept: Any,
 ) -> State:
     backend = parallel.alone()
     domain = Domain(grid, backend, backend.layout(grid.shape, periodic), walls)
     pairs = zip(physics.fields, arrays, strict=True)
     fields = {field.name: distribute(domain, field, [array]) for field, array in pairs}
-    return State(fields, jnp.asarray(time), jnp.asarray(step), units, physics, domain)
+    return State(fields, jnp.asarray(time), jnp.asarray(step), units, physics, domain, *kept)
 
 
 def save(path: Path, data: bytes) -> None:

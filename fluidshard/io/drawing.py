@@ -80,7 +80,7 @@ def draw(
     figure: Any = None,
 ) -> Figure:
     """`span` holds values that each panel's scale must cover, and `figure` is one to use again."""
-    wanted = listed(source.names[0] if field is None else field)
+    wanted = listed(source.names[0] if field is None else field, source.names)
     view = View(source, {"x": x, "y": y, "z": z}, project)
     if field_lines and len(view.axes) != 2:
         raise ValueError("field lines need a plane, but this view is a line")
@@ -112,7 +112,7 @@ def draw(
 def extremes(source: Source, field: Any, project: str | None = None, **options: Any) -> Any:
     """For each field, as `draw` would show it: the least, least positive and greatest value."""
     view, rows = View(source, {axis: options.get(axis) for axis in AXES}, project), []
-    for what in listed(source.names[0] if field is None else field):
+    for what in listed(source.names[0] if field is None else field, source.names):
         values = np.ma.masked_invalid(view.values(what))
         ends = values.min(), np.ma.masked_less_equal(values, 0).min(), values.max()
         rows.append([np.ma.filled(end, np.nan) for end in ends])

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
+import jax
 import numpy as np
 
 from fluidshard.domain import Domain
@@ -24,6 +25,13 @@ from fluidshard.io.checksum import MODULUS, checksum
 from fluidshard.io.quantities import variables
 
 VERSION = 1
+# What a file that leaves these settings out means by it.
+ABSENT: dict[str, Any] = {
+    "sound_speed": None,
+    "scalars": [],
+    "sources": {},
+    "boundary_functions": {},
+}
 PARTIAL = ".partial-"  # starts the name of a file that is being written
 CELL_DATA = "VTKHDF/CellData/"
 _WRITE_CELLS = 250_000  # in one call
@@ -40,6 +48,8 @@ class Dataset(NamedTuple):
 def write_checkpoint(host: HostState, path: Path, records: Mapping[str, Any]) -> None:
     """The stored fields as they are, so that a run goes on with the same bits."""
     domain, fields = host.domain, host.physics.fields
+    kept = {"repairs": host.repairs._asdict(), "memory": host.memory}
+    records = {**records, **jax.tree.map(lambda array: np.asarray(array).tolist(), kept)}
 
     def owned(number: int) -> Iterator[Slab]:
         extra = domain.extra(fields[number])

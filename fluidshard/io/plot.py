@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fluidshard.fields import overlap, relative, slabs, slices, squeezed
+from fluidshard.fields import box_of, overlap, relative, slabs, slices, squeezed
 from fluidshard.io import directory
 from fluidshard.io.quantities import Index, Source, variable_names, variables
 from fluidshard.io.reader import Stored
@@ -76,9 +76,7 @@ def source_of(state: State) -> Source:
 
     def read(name: str, index: Index) -> Any:
         """Only the cells that are asked for are worked out, and go between processes."""
-        wanted = [
-            range(n)[i] for n, i in zip(grid.shape, (*index, slice(1), slice(1)), strict=False)
-        ]
+        wanted = box_of(index, grid)
         mine = (part for box in host.boxes if all(part := overlap(box, wanted)))
         parts = (
             (slab, variables(host.gas(slab))[name].copy()) for part in mine for slab in slabs(part)
@@ -88,5 +86,5 @@ def source_of(state: State) -> Source:
             values[slices(relative(slab, wanted))] = array
         return squeezed(values, grid)
 
-    names, periodic = variable_names(state.physics.magnetic), state.domain.layout.periodic
-    return Source(grid, periodic, host.time, float(host.physics.gamma), names, read)
+    names, periodic = variable_names(state.physics), state.domain.layout.periodic
+    return Source(grid, periodic, host.time, float(host.physics.index), names, read)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Grid
+from fluidshard.physics.equations import Physics
 
 Index = tuple[slice, ...]
 
@@ -24,15 +25,16 @@ class Source:
     read: Callable[[str, Index], np.ndarray]
 
 
-def variable_names(magnetic: bool) -> list[str]:
-    return ["rho", "p", *(vector + axis for vector in "vB"[: 1 + magnetic] for axis in AXES)]
+def variable_names(physics: Physics) -> list[str]:
+    vectors = (vector + axis for vector in "vB"[: 1 + physics.magnetic] for axis in AXES)
+    return ["rho", "p", *vectors, *physics.scalars]
 
 
 def variables(gas: Gas) -> dict[str, np.ndarray]:
     """The gas as one array per name."""
     vectors = {"v": gas.v, "B": () if gas.B is None else gas.B}
     parts = {n + a: q for n, vector in vectors.items() for a, q in zip(AXES, vector, strict=False)}
-    return {"rho": gas.rho, "p": gas.p, **parts}
+    return {"rho": gas.rho, "p": gas.p, **parts, **(gas.scalars or {})}
 
 
 class Region:
@@ -123,22 +125,29 @@ _ALIASES = {"density": "rho", "pressure": "p", "v": "speed", "velocity": "speed"
 _ALIASES |= {"machnumber": "mach", "plasmabeta": "beta"}
 
 
-def quantity(name: str) -> Quantity:
-    key = "".join(filter(str.isalnum, str(name).lower()))
-    for known in QUANTITIES:
-        if known.name.lower() == _ALIASES.get(key, key):
+def quantity(name: str, variables: Sequence[str] = ()) -> Quantity:
+    """A built-in quantity, or one of the passive scalars among `variables`."""
+
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, text.lower()))
+
+    built_in, key = {q.name for q in QUANTITIES}, letters(str(name))
+    choices = [*QUANTITIES, *(_stored(n, n, "cividis") for n in variables if n not in built_in)]
+    for known in sorted(choices, key=lambda q: q.name != name):
+        if known.name == name or letters(known.name) == _ALIASES.get(key, key):
             return known
-    raise ValueError(f"unknown field {name!r}; choose from {', '.join(q.name for q in QUANTITIES)}")
+    raise ValueError(f"unknown field {name!r}; choose from {', '.join(q.name for q in choices)}")
 
 
-def listed(fields: str | Sequence[str]) -> list[Quantity]:
-    return [quantity(name) for name in (fields.split(",") if isinstance(fields, str) else fields)]
+def listed(fields: str | Sequence[str], variables: Sequence[str]) -> list[Quantity]:
+    names = fields.split(",") if isinstance(fields, str) else fields
+    return [quantity(name, variables) for name in names]
 
 
-def stored_names(fields: str | Sequence[str] | None, magnetic: bool) -> list[str]:
+def stored_names(fields: str | Sequence[str] | None, physics: Physics) -> list[str]:
     """The variables that a snapshot holds, if it is to hold `fields`."""
-    known, names = variable_names(magnetic), set()
-    for field in listed(known if fields is None else fields):
+    known, names = variable_names(physics), set()
+    for field in listed(known if fields is None else fields, known):
         vector = {"speed": "v", "B": "B"}.get(field.name)
         names |= {vector + axis for axis in AXES} if vector else {field.name}
     if not names or not names <= set(known):

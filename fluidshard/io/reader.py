@@ -9,13 +9,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from fluidshard.fields import Box, Units, for_users, gas_of, slabs, squeezed
+from fluidshard.fields import Box, Units, box_of, for_users, gas_of, slabs, squeezed
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Grid
 from fluidshard.io import format as layout
 from fluidshard.io.checksum import MODULUS, checksum
 from fluidshard.io.quantities import Index, Source, variable_names, variables
 from fluidshard.physics.equations import MHD, Euler
+from fluidshard.physics.repair import Repairs
 
 
 class DamagedFileError(OSError):
@@ -80,7 +81,14 @@ class Stored:
         self.path, self.attributes = path, dict(h5.attrs)
         self.time, self.step = float(h5.attrs["time"]), int(h5.attrs["step"])
         self.grid = Grid(*(h5.attrs[name] for name in ("cells", "lower", "upper")))
-        self.settings, self.versions = self.record("settings"), self.record("versions")
+        self.settings, self.versions = (
+            layout.ABSENT | self.record("settings"),
+            self.record("versions"),
+        )
+        closure = "sound_speed" if self.settings["sound_speed"] else "gamma"
+        self.physics = {"Euler": Euler, "MHD": MHD}[self.settings["physics"]](
+            **{name: self.settings[name] for name in (closure, "scalars")}
+        )
         self.checksums = {
             name: int(data.attrs["checksum"]) for name, data in h5[self.group].items()
         }
@@ -102,6 +110,11 @@ class Stored:
         if not set(names) <= set(held):
             raise AttributeError(f"there is no {name} in this file; it has {', '.join(held)}")
         return Lazy(self, names)
+
+    @property
+    def scalars(self) -> dict[str, Lazy]:
+        """The passive scalars that the file holds, by name."""
+        return {name: Lazy(self, [name]) for name in self.physics.scalars if name in self.names}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r}, time={self.time:.6g}, step={self.step})"
@@ -149,7 +162,7 @@ class Snapshot(Stored):
 
     def __init__(self, path: Path, h5: Any) -> None:
         super().__init__(path, h5)
-        self.names = [name for name in variable_names(True) if name in self.checksums]
+        self.names = [name for name in variable_names(self.physics) if name in self.checksums]
 
     def read(self, name: str, index: Index) -> np.ndarray:
         with _opened(self.path) as h5:
@@ -163,10 +176,10 @@ class Checkpoint(Stored):
 
     def __init__(self, path: Path, h5: Any) -> None:
         super().__init__(path, h5)
-        self.physics = {"Euler": Euler, "MHD": MHD}[self.settings["physics"]](
-            self.settings["gamma"]
-        )
-        self.units, self.names = Units(*h5.attrs["units"]), variable_names(self.physics.magnetic)
+        self.units, self.names = Units(*h5.attrs["units"]), variable_names(self.physics)
+        repairs, memory = (json.loads(self.attributes.get(n, "{}")) for n in ("repairs", "memory"))
+        self.repairs = Repairs(*np.array(Repairs(**repairs)))
+        self.memory = {n: {k: np.array(v) for k, v in kept.items()} for n, kept in memory.items()}
 
     def field(self, number: int, box: Box) -> np.ndarray:
         """A stored field in some cells, with the faces on both of their sides."""
@@ -187,9 +200,7 @@ class Checkpoint(Stored):
         return for_users(self.gas([*map(range, self.grid.shape)]), self.grid)
 
     def read(self, name: str, index: Index) -> np.ndarray:
-        box = [
-            range(n)[i] for n, i in zip(self.grid.shape, (*index, slice(1), slice(1)), strict=False)
-        ]
+        box = box_of(index, self.grid)
         parts = [variables(self.gas(slab))[name].copy() for slab in slabs(box)]
         values: np.ndarray = squeezed(np.concatenate(parts), self.grid)
         return values

@@ -28,7 +28,8 @@ def restore(setup: Setup, physics: Physics, checkpoint: Checkpoint) -> State:
     memory.require(setup, memory.at_least(setup))
     verify(domain, checkpoint)
     if any(checkpoint.settings[name] != value for name, value in identity(setup, physics).items()):
-        return initial_state(setup, physics, _Branch(checkpoint, domain, physics), start)
+        state = initial_state(setup, physics, _Branch(checkpoint, domain, physics), start)
+        return dataclasses.replace(state, memory=checkpoint.memory)
     return load(setup, physics, checkpoint)
 
 
@@ -36,11 +37,12 @@ def load(setup: Setup, physics: Physics, checkpoint: Checkpoint) -> State:
     """The very state that was stored, from a checkpoint that is sound and fits the model."""
     domain, start = setup.domain, (checkpoint.time, checkpoint.step)
     boxes, fields = [domain.layout.box(block) for block in domain.blocks], {}
+    kept = checkpoint.repairs, checkpoint.memory
     for number, field in enumerate(physics.fields):
         nothing = np.zeros((0, 0, 0), checkpoint.dtype)
         pieces = [checkpoint.field(number, box) if all(box) else nothing for box in boxes]
         fields[field.name] = distribute(domain, field, pieces)
-    return at_time(fields, *start, checkpoint.units, physics, domain)
+    return at_time(fields, *start, checkpoint.units, physics, domain, *kept)
 
 
 class _Branch:
@@ -62,6 +64,10 @@ class _Branch:
             )
         if checkpoint.physics.magnetic and not physics.magnetic:
             raise ValueError("the checkpoint has a magnetic field, which fs.Euler would ignore")
+        if lost := set(checkpoint.physics.scalars) - set(physics.scalars):
+            raise ValueError(
+                f"the checkpoint has the scalar {min(lost)}, which the model would lose"
+            )
 
     def sample(self, box: Box) -> tuple[Gas, dict[int, Array]]:
         gas, wrapped, grid = self._refined(box), {}, self.domain.grid
@@ -77,7 +83,10 @@ class _Branch:
         cells = [np.array(r) // k - r.start // k for r, k in pairs]
         gas = self.checkpoint.gas(coarse)
         rho, p, *v = (q.astype(float)[np.ix_(*cells)] for q in (gas.rho, gas.p, *gas.v))
-        refined = Gas(rho=rho, p=p, v=tuple(v))
+        p = rho * self.physics.sound_speed**2 if self.physics.isothermal else p
+        given = {name: q.astype(float)[np.ix_(*cells)] for name, q in (gas.scalars or {}).items()}
+        scalars = {name: given.get(name, 0 * rho) for name in self.physics.scalars} or None
+        refined = Gas(rho=rho, p=p, v=tuple(v), scalars=scalars)
         if not self.physics.magnetic:
             return refined
         faces = []

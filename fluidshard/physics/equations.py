@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -22,8 +23,9 @@ class Conserved:
 
     rho: Array
     momentum: Array
-    energy: Array
+    energy: Array = None  # as for an isothermal gas
     B: Array = None
+    scalars: Any = None  # by name
 
     __array_ufunc__ = None  # so that a NumPy number times this comes to __rmul__
 
@@ -70,6 +72,10 @@ _GAS = (
     Field("energy", 1, 2),
 )
 _FIELD = tuple(Field(f"B_{name}", 0.5, 1, axis, on_faces=True) for axis, name in enumerate("xyz"))
+# What files, plots and the history call other things.
+_RESERVED = """x y z p v vx vy vz b bx by bz density pressure velocity speed temperature mach j
+vorticity current beta step time dt mass kinetic magnetic kinetic_energy magnetic_energy div_b
+vtkhdf"""
 
 
 def number(value: Any, name: str) -> Array:
@@ -82,48 +88,118 @@ def number(value: Any, name: str) -> Array:
     return array.astype(float)
 
 
-class Physics(eqx.Module):
-    """What `Euler` and `MHD` share: everything, but for whether `B` is None."""
+def positive(value: Any, name: str, zero: bool = False) -> Array:
+    """A `number` above zero, or if `zero` is allowed then not below it."""
+    checked = number(value, name)
+    if isinstance(checked, np.ndarray) and (checked < 0 or (checked == 0 and not zero)):
+        raise ValueError(f"{name} must be {'at least' if zero else 'above'} 0, not {value}")
+    return checked
 
-    gamma: Array = 5 / 3
+
+def _scalar_names(given: str | Sequence[str]) -> tuple[str, ...]:
+    names = tuple(given.replace(",", " ").split() if isinstance(given, str) else given)
+    taken = {*_RESERVED.split(), *(field.name.lower() for field in _GAS + _FIELD)}
+    for name in names:
+        if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
+            raise ValueError(
+                f"a scalar's name is a letter, then letters, digits or _; got {name!r}"
+            )
+        if name.lower() in taken:
+            raise ValueError(f"a scalar cannot be named {name!r}, since that name is taken")
+        taken.add(name.lower())
+    return names
+
+
+class Physics(eqx.Module):
+    """What `Euler` and `MHD` share: everything, but for whether `B` is None.
+
+    Args:
+        gamma: The adiabatic index; by default 5/3.
+        sound_speed: Makes the gas isothermal, with p = rho sound_speed² and no energy equation.
+        scalars: The names of passive scalars, which are mass fractions from 0 to 1.
+    """
+
+    gamma: Array  # None if isothermal
+    sound_speed: Array
+    scalars: tuple[str, ...] = eqx.field(static=True)
     magnetic: eqx.AbstractClassVar[bool]
 
-    def __init__(self, gamma: Any = 5 / 3) -> None:
-        self.gamma = number(gamma, "gamma")
-        if isinstance(self.gamma, np.ndarray) and not self.gamma > 1:
-            raise ValueError(f"gamma must exceed 1, not {gamma}")
+    def __init__(
+        self, gamma: Any = None, *, sound_speed: Any = None, scalars: str | Sequence[str] = ()
+    ) -> None:
+        self.scalars = _scalar_names(scalars)
+        if sound_speed is None:
+            self.gamma, self.sound_speed = number(5 / 3 if gamma is None else gamma, "gamma"), None
+            if isinstance(self.gamma, np.ndarray) and not self.gamma > 1:
+                raise ValueError(
+                    f"gamma must exceed 1, not {gamma}; for an isothermal gas give sound_speed="
+                )
+        elif gamma is None:
+            self.gamma, self.sound_speed = None, positive(sound_speed, "sound_speed")
+        else:
+            raise ValueError("give gamma, or sound_speed for an isothermal gas, but not both")
+
+    @property
+    def isothermal(self) -> bool:
+        return self.sound_speed is not None
+
+    @property
+    def index(self) -> Array:
+        """d log p / d log rho in a sound wave."""
+        return 1.0 if self.isothermal else self.gamma
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        return _GAS + _FIELD if self.magnetic else _GAS
+        """Those on faces come last."""
+        scalars = (Field(name, 1, 0) for name in self.scalars)
+        return (*_GAS[: 4 if self.isothermal else 5], *scalars, *_FIELD * self.magnetic)
+
+    def in_units(self, speed: Array) -> "Physics":
+        """The same equations, for velocities that are measured in `speed`."""
+        scaled: Physics = jax.tree.map(lambda c: c / speed, self) if self.isothermal else self
+        return scaled
 
     def to_fields(self, u: Conserved) -> list[Array]:
-        return [u.rho, *u.momentum, u.energy, *(u.B if self.magnetic else ())]
+        energy = () if self.isothermal else (u.energy,)
+        scalars = (u.scalars[name] for name in self.scalars)
+        return [u.rho, *u.momentum, *energy, *scalars, *(() if u.B is None else u.B)]
 
     def from_fields(self, fields: Sequence[Array]) -> Conserved:
-        B = vector(*fields[5:8]) if self.magnetic else None
-        return Conserved(rho=fields[0], momentum=vector(*fields[1:4]), energy=fields[4], B=B)
+        named = {field.name: fields[i] for i, field in enumerate(self.fields)}
+        return Conserved(
+            rho=named["rho"],
+            momentum=vector(*(named[field.name] for field in _GAS[1:4])),
+            energy=named.get("energy"),
+            B=vector(*(named[field.name] for field in _FIELD)) if self.magnetic else None,
+            scalars={name: named[name] for name in self.scalars} or None,
+        )
 
     def conserved(self, gas: Gas) -> Conserved:
-        energy = gas.p * (1 / (self.gamma - 1)) + 0.5 * gas.rho * dot(gas.v, gas.v)
-        if self.magnetic:
-            energy = energy + 0.5 * dot(gas.B, gas.B)
-        return Conserved(rho=gas.rho, momentum=gas.rho * gas.v, energy=energy, B=gas.B)
+        energy = None
+        if not self.isothermal:
+            energy = gas.p * (1 / (self.gamma - 1)) + 0.5 * gas.rho * dot(gas.v, gas.v)
+            energy = energy + 0.5 * dot(gas.B, gas.B) if self.magnetic else energy
+        scalars = jax.tree.map(lambda fraction: gas.rho * fraction, gas.scalars)
+        return Conserved(
+            rho=gas.rho, momentum=gas.rho * gas.v, energy=energy, B=gas.B, scalars=scalars
+        )
 
     def primitive(self, u: Conserved) -> Gas:
         v = u.momentum * (1 / u.rho)
-        # In this order x and y are the components that `dot` treats alike.
-        doubled = dot(u.momentum[::-1], v[::-1])
-        if self.magnetic:
-            doubled = doubled + dot(u.B[::-1], u.B[::-1])
-        return Gas(rho=u.rho, v=v, p=(self.gamma - 1) * (u.energy - 0.5 * doubled), B=u.B)
+        if self.isothermal:
+            p = u.rho * (self.sound_speed * self.sound_speed)
+        else:
+            p = (self.gamma - 1) * (u.energy - ordered_energy(u))
+        # A true division, so that a fraction of 1 stays 1.
+        scalars = jax.tree.map(lambda density: density / u.rho, u.scalars)
+        return Gas(rho=u.rho, v=v, p=p, B=u.B, scalars=scalars)
 
     def total_pressure(self, gas: Gas) -> Array:
         return gas.p + 0.5 * dot(gas.B, gas.B) if self.magnetic else gas.p
 
     def fast_speed(self, gas: Gas) -> Array:
         """The speed of the fastest wave along x relative to the gas; for Euler, that of sound."""
-        stiffness = self.gamma * gas.p
+        stiffness = self.index * gas.p
         if self.magnetic:
             _, by, bz = gas.B
             transverse, b2 = by * by + bz * bz, dot(gas.B, gas.B)
@@ -143,27 +219,31 @@ class Physics(eqx.Module):
 
 
 class Euler(Physics):
-    """Compressible, inviscid gas dynamics with adiabatic index `gamma`."""
+    """Compressible, inviscid gas dynamics, with adiabatic index `gamma` or isothermal."""
 
     magnetic: ClassVar[bool] = False
 
 
 class MHD(Physics):
-    """Ideal magnetohydrodynamics with adiabatic index `gamma`. Magnetic pressure is B²/2."""
+    """Ideal magnetohydrodynamics, adiabatic or isothermal. Magnetic pressure is B²/2."""
 
     magnetic: ClassVar[bool] = True
+
+
+def ordered_energy(u: Conserved) -> Array:
+    """The kinetic and the magnetic energy, from a field at cell centres."""
+    # In this order x and y are the components that `dot` treats alike.
+    doubled = dot(u.momentum[::-1], (u.momentum * (1 / u.rho))[::-1])
+    return 0.5 * (doubled if u.B is None else doubled + dot(u.B[::-1], u.B[::-1]))
 
 
 def transport(rho: Array, v: Array, B: Array, energy: Array, total_pressure: Array) -> Conserved:
     """The flux along x of a state whose energy and pressure are given apart, as inside a fan."""
     mass = rho * v[0]
     momentum = vector(mass * v[0] + total_pressure, mass * v[1], mass * v[2])
-    energy = (energy + total_pressure) * v[0]
+    if energy is not None:
+        energy = (energy + total_pressure) * v[0]
+        energy = energy if B is None else energy - B[0] * dot(v, B)
     if B is None:
         return Conserved(rho=mass, momentum=momentum, energy=energy)
-    return Conserved(
-        rho=mass,
-        momentum=momentum - B[0] * B,
-        energy=energy - B[0] * dot(v, B),
-        B=v[0] * B - B[0] * v,
-    )
+    return Conserved(rho=mass, momentum=momentum - B[0] * B, energy=energy, B=v[0] * B - B[0] * v)

@@ -1,6 +1,6 @@
 """Constrained transport: the field lives on faces, and changes by the curl of edge EMFs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import jax.numpy as jnp
 
@@ -24,10 +24,14 @@ def field_change(gas: Gas, fluxes: Mapping[int, Conserved], courant: Mapping[int
     for axis, flux in fluxes.items():
         crossed = courant[axis] * flux.rho / (gas.rho + below(gas.rho, axis))
         lean[axis] = jnp.clip(crossed * (1 / _UPWIND_COURANT), -0.5, 0.5)
-    emf = [_edge_emf(gas, fluxes, lean, axis) for axis in range(3)]
+    return minus_curl([_edge_emf(gas, fluxes, lean, axis) for axis in range(3)], courant)
+
+
+def minus_curl(emf: Sequence[Array], courant: Mapping[int, Array]) -> Array:
+    """-dt curl E on the faces, from E on the edges."""
 
     def derivative(component: int, axis: int) -> Array:
-        return courant[axis] * across(emf[component], axis) if axis in fluxes else 0
+        return courant[axis] * across(emf[component], axis) if axis in courant else 0
 
     return vector(*(derivative(s, t) - derivative(t, s) for s, t in ((1, 2), (2, 0), (0, 1))))
 

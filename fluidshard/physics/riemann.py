@@ -1,4 +1,7 @@
-"""Riemann solvers: the flux through a face normal to x, from the gas on its two sides."""
+"""Riemann solvers: the flux through a face normal to x, from the gas on its two sides.
+
+Energy takes no part in finding the waves, so for an isothermal gas it is simply left out.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -78,7 +81,7 @@ def hllc(left: Gas, right: Gas, physics: Physics) -> Conserved:
     wave = where(contact >= 0, a, b)
     gas, inverse = wave.gas, 1 / (wave.speed - contact)
     energy = physics.conserved(gas).energy
-    behind = _energy_behind(wave, energy, contact, pressure) * inverse
+    behind = None if energy is None else _energy_behind(wave, energy, contact, pressure) * inverse
     rho, u, energy, pressure = where(
         (a.speed >= 0) | (b.speed <= 0),
         (gas.rho, gas.v[0], energy, gas.p),
@@ -130,10 +133,12 @@ def hlld(left: Gas, right: Gas, physics: Physics) -> Conserved:
     between = jnp.abs(contact) * star.root < jnp.abs(bx)
     v, B = where(between, (inner_v, inner_B), (star.v, star.B))
     v, B = vector(contact, *v), vector(bx, *B)
-    star_work = dot(vector(contact, *star.v), vector(bx, *star.B))
-    tension = bx * (dot(gas.v, gas.B) - star_work)
-    behind = (_energy_behind(wave, energy, contact, pressure) + tension) * star.inverse
-    behind = behind + toward * star.root * (star_work - dot(v, B))
+    behind = None
+    if energy is not None:
+        star_work = dot(vector(contact, *star.v), vector(bx, *star.B))
+        tension = bx * (dot(gas.v, gas.B) - star_work)
+        behind = (_energy_behind(wave, energy, contact, pressure) + tension) * star.inverse
+        behind = behind + toward * star.root * (star_work - dot(v, B))
 
     rho, v, B, energy, pressure = where(
         (wave_a.speed >= 0) | (wave_b.speed <= 0),

@@ -4,74 +4,85 @@ import functools
 import operator
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from fluidshard.gas import Gas
-from fluidshard.physics import induction
-from fluidshard.physics.arrays import Array, across, below, turned, vector
+from fluidshard.physics import induction, shocks, sources
+from fluidshard.physics.arrays import Array, across, below, where
 from fluidshard.physics.equations import Conserved, Physics
-from fluidshard.physics.integrators import Stage
-from fluidshard.physics.reconstruction import Reconstruction, constant
-from fluidshard.physics.riemann import RiemannSolver
+from fluidshard.physics.faces import Methods, face_flux
+from fluidshard.physics.reconstruction import constant
+from fluidshard.physics.riemann import rusanov
+from fluidshard.physics.sources import Rates
+
+
+class Sweep(NamedTuple):
+    """A stage's methods and numbers. Lengths are in units of the narrowest width of a cell."""
+
+    methods: Methods
+    dt: Array
+    inverse_width: Mapping[int, Array]  # along each axis of the grid
+    rates: Rates
+    final: bool  # whether its fluxes go into the step's result, or only predict
+
+    @property
+    def courant(self) -> dict[int, Array]:
+        return {axis: self.dt * value for axis, value in self.inverse_width.items()}
+
+
+def centred(u: Conserved, axes: Collection[int]) -> Conserved:
+    """A state whose field is on faces, with the field at cell centres."""
+    return u if u.B is None else replace(u, B=induction.centred(u.B, axes))
 
 
 def cell_gas(u: Conserved, physics: Physics, axes: Collection[int]) -> Gas:
-    """The gas at cell centres, from a state whose field is on faces."""
-    return physics.primitive(replace(u, B=induction.centred(u.B, axes)) if physics.magnetic else u)
-
-
-def face_flux(
-    gas: Gas,
-    faces: Array,
-    axis: int,
-    physics: Physics,
-    riemann: RiemannSolver,
-    reconstruction: Reconstruction,
-) -> Conserved:
-    """The flux through each cell's lower face along `axis`."""
-    variables, structure = jax.tree.flatten(turned(gas, axis))
-    lower, upper = zip(*(reconstruction(q, axis - 3) for q in variables), strict=True)
-    left = jax.tree.unflatten(structure, [below(q, axis) for q in upper])
-    right = jax.tree.unflatten(structure, lower)
-    if physics.magnetic:
-        left, right = (replace(side, B=vector(faces[axis], *side.B[1:])) for side in (left, right))
-    flux: Conserved = turned(riemann(left, right, physics), -axis)
-    return flux
+    return physics.primitive(centred(u, axes))
 
 
 def advance(
-    start: Conserved,
-    previous: Conserved,
-    stage: Stage,
-    courant: Mapping[int, Array],
-    physics: Physics,
-    riemann: RiemannSolver,
-    reconstruction: Reconstruction,
-) -> Conserved:
-    """The state after a stage. `courant` is dt / dx along each axis of the grid."""
-    courant = {axis: stage.step * value for axis, value in courant.items()}
-    reconstruction = constant if stage.first_order else reconstruction
+    base: Conserved, previous: Conserved, sweep: Sweep, marked: Array = None
+) -> tuple[Conserved, Conserved]:
+    """`base` plus the change that the rates of `previous` make; and the sources' part in that.
+
+    The faces of `marked` cells take the first-order Rusanov flux of `base` instead, under which
+    a gas stays positive.
+    """
+    physics, courant = sweep.methods.physics, sweep.courant
     gas = cell_gas(previous, physics, courant)
-    fluxes = {a: face_flux(gas, previous.B, a, physics, riemann, reconstruction) for a in courant}
-    outflows = [
-        jax.tree.map(functools.partial(across, axis=axis), replace(flux, B=None)) * courant[axis]
-        for axis, flux in fluxes.items()
-    ]
-    if stage.keep:
-        start = start + (previous - start) * stage.keep
-    new = replace(start, B=None) - functools.reduce(operator.add, outflows)
+    forced = sources.change(sweep.rates, gas, sweep.dt, courant)
+    fluxes = _fluxes(previous, sweep, sweep.methods)
+    extra = shocks.diffusion(previous, gas, physics, courant) if sweep.final else {}
+    if marked is not None:
+        safe = _fluxes(base, sweep, Methods(physics, rusanov, constant))
+        touched = {axis: marked | below(marked, axis) for axis in courant}
+        fluxes = {axis: where(touched[axis], safe[axis], fluxes[axis]) for axis in courant}
+        extra = {axis: flux * ~touched[axis] for axis, flux in extra.items()}
+        gas = where(marked, cell_gas(base, physics, courant), gas)
+
+    def outflow(axis: int) -> Conserved:
+        flux = sources.total(replace(fluxes[axis], B=None), extra.get(axis))
+        result: Conserved = jax.tree.map(functools.partial(across, axis=axis), flux) * courant[axis]
+        return result
+
+    new = replace(base, B=None) - functools.reduce(operator.add, map(outflow, courant))
     if physics.magnetic:
-        new = replace(new, B=start.B + induction.field_change(gas, fluxes, courant))
-    return new
+        new = replace(new, B=base.B + induction.field_change(gas, fluxes, courant))
+    return sources.changed(new, forced), forced
 
 
-def crossing_rate(u: Conserved, physics: Physics, inverse_width: Mapping[int, Array]) -> Array:
-    """Cells that the fastest signal crosses in unit time; infinite where the gas is unphysical."""
-    gas = cell_gas(u, physics, inverse_width)
+def _fluxes(u: Conserved, sweep: Sweep, methods: Methods) -> dict[int, Conserved]:
+    gas, fluxes = cell_gas(u, methods.physics, sweep.inverse_width), {}
+    for axis, inverse_width in sweep.inverse_width.items():
+        g = sweep.rates.gravity[axis] if methods is sweep.methods else None
+        drop = None if g is None else gas.rho * (g * (1 / inverse_width))
+        fluxes[axis] = face_flux(gas, u.B, axis, methods, drop)
+    return fluxes
+
+
+def crossing_rate(gas: Gas, physics: Physics, inverse_width: Mapping[int, Array]) -> Array:
+    """Cells that the fastest signal crosses in unit time."""
     rates = [physics.signal_speed(gas, axis) * value for axis, value in inverse_width.items()]
-    rate = functools.reduce(jnp.maximum, rates)
-    # A NaN or an infinity in any field makes the pressure or the rate one too.
-    healthy = (gas.rho > 0) & (gas.rho < jnp.inf) & (gas.p > 0) & (rate < jnp.inf)
-    return jnp.where(healthy, rate, jnp.inf)
+    return functools.reduce(jnp.maximum, rates)

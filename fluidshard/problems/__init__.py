@@ -3,6 +3,17 @@
 from collections.abc import Callable
 
 from fluidshard.problems.exact import exact_riemann
+from fluidshard.problems.extremes import (
+    current_sheet,
+    double_mach,
+    einfeldt,
+    interacting_blasts,
+    jet,
+    leblanc,
+    low_beta_blast,
+    noh,
+    quirk,
+)
 from fluidshard.problems.flows import (
     field_loop,
     implosion,
@@ -21,13 +32,22 @@ __all__ = [
     "Problem",
     "brio_wu",
     "circular_alfven",
+    "current_sheet",
+    "double_mach",
+    "einfeldt",
     "exact_riemann",
     "field_loop",
     "implosion",
+    "interacting_blasts",
+    "jet",
     "kelvin_helmholtz",
+    "leblanc",
     "linear_wave",
+    "low_beta_blast",
     "mhd_blast",
+    "noh",
     "orszag_tang",
+    "quirk",
     "rotor",
     "ryu_jones_2a",
     "sedov",
@@ -51,6 +71,8 @@ CATALOGUE: dict[str, Callable[[Cells], Problem]] = {
     for problem in (
         *(sod, shu_osher, brio_wu, ryu_jones_2a),
         *(orszag_tang, field_loop, rotor, sedov, mhd_blast, kelvin_helmholtz, implosion),
+        *(einfeldt, leblanc, interacting_blasts, noh, double_mach, quirk),
+        *(low_beta_blast, current_sheet, jet),
         circular_alfven,
     )
 } | {f"{family}-wave": _wave(family) for family in FAMILIES}

@@ -4,7 +4,7 @@ Nothing here is fast-math and nothing fuses a multiply with an add, so a cell ge
 in any lane of any vector width. `min` and `max` are the hardware's, and may drop a NaN operand.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,15 @@ from fluidshard.stencil.elementary import FUNCTIONS, Number
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "ceil": "ceil"}
 _BITWISE = {"and": "and_", "or": "or_", "xor": "xor"}
-_SHIFTS = {"shift_left": "shl", "shift_right_arithmetic": "ashr"}
+_SHIFTS = {"shift_left": "shl", "shift_right_arithmetic": "ashr", "shift_right_logical": "lshr"}
 DOUBLE = np.dtype(float)
 
 # The kinds of NumPy dtype on which each operation can be emitted.
 OPERATIONS = (
-    dict.fromkeys(["select_n", "convert_element_type"], "fib")
-    | dict.fromkeys(["add", "sub", "mul", "neg", "min", "max", *_COMPARISONS], "fi")
-    | dict.fromkeys(["and", "or", "xor", "not"], "ib")
+    dict.fromkeys(["add", "sub", "mul", "neg", "min", "max", *_COMPARISONS], "fiu")
+    | dict.fromkeys(["select_n", "convert_element_type", "eq", "ne"], "fiub")
+    | dict.fromkeys(["not", *_BITWISE], "iub")
+    | dict.fromkeys(_SHIFTS, "iu")
     | dict.fromkeys(["div", "rsqrt", "sign", "is_finite"], "f")
     | dict.fromkeys([*_INTRINSICS, *FUNCTIONS], "f")
 )
@@ -30,7 +31,7 @@ OPERATIONS = (
 
 def weight(op: str) -> int:
     """Roughly how many additions an operation is worth."""
-    return 40 if op in FUNCTIONS else 10 if op in ("div", "sqrt", "rsqrt") else 1
+    return 40 if op in FUNCTIONS else 10 if op in ("div", "sqrt", "rsqrt", "lookup") else 1
 
 
 def element(dtype: np.dtype) -> Any:
@@ -74,14 +75,13 @@ class Arithmetic:
             return x
         if target.kind == "b":
             return self.compare("ne", source, x, self.constant(0, source))
-        cast = {
-            "ff": b.fpext if wider else b.fptrunc,
-            "ii": b.sext if wider else b.trunc,
-            "fi": b.fptosi,
-            "if": b.sitofp,
-            "bf": b.uitofp,
-            "bi": b.zext,
-        }[source.kind + target.kind]
+        if source.kind == "f":
+            cast = {"f": b.fpext if wider else b.fptrunc, "i": b.fptosi, "u": b.fptoui}[target.kind]
+        elif target.kind == "f":
+            cast = b.sitofp if source.kind == "i" else b.uitofp
+        else:
+            extend = b.sext if source.kind == "i" else b.zext
+            cast = extend if wider or source.kind == "b" else b.trunc
         return cast(x, self.vector(target))
 
     def node(self, op: str, dtype: np.dtype, source: np.dtype, x: Sequence[Any]) -> Any:
@@ -93,7 +93,19 @@ class Arithmetic:
     def compare(self, op: str, dtype: np.dtype, x: Any, y: Any) -> Any:
         b = self.builder
         real = b.fcmp_unordered if op == "ne" else b.fcmp_ordered
-        return (real if dtype.kind == "f" else b.icmp_signed)(_COMPARISONS[op], x, y)
+        test = {"f": real, "u": b.icmp_unsigned}.get(dtype.kind, b.icmp_signed)
+        return test(_COMPARISONS[op], x, y)
+
+    def lookup(self, index: Any, table: range, read: Callable[[Any, Any], Any]) -> Any:
+        """Scalars by a vector of 64-bit indices into a `table` of them. `read(kind, n)` gives one."""
+        b, whole, result = self.builder, np.dtype(np.int64), self.vector(DOUBLE)(None)
+        # An index that is made from the garbage outside the valid cells must be harmless too.
+        index = self.apply("max", whole, [index, self.constant(0, whole)])
+        index = self.apply("min", whole, [index, self.constant(len(table) - 1, whole)])
+        for lane in map(ir.IntType(32), range(self.lanes)):
+            entry = b.add(b.extract_element(index, lane), index.type.element(table.start))
+            result = b.insert_element(result, read(result.type.element, entry), lane)
+        return result
 
     def apply(self, op: str, dtype: np.dtype, x: Sequence[Any]) -> Any:
         """Emit `op` on the operands `x`, which are of type `dtype`."""

@@ -1,5 +1,6 @@
 """What the programs of fused kernels share: blocks with room for a halo, updated in place."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from fluidshard.stencil.graph import Results, Stencil, moved
 from fluidshard.stencil.passes import Box, hull
-from fluidshard.stencil.program import Frame, window
+from fluidshard.stencil.program import Frame, along, window, with_tables
+from fluidshard.stencil.xla import in_window
 
 
 class FusedProgram:
-    """For blocks of up to `capacity` cells. `stencils`, `halo` and `cells` are in storage order."""
+    """For blocks of up to `capacity` cells. `halo` and `cells` are in storage order."""
 
     in_place = True
     frame: Frame
@@ -24,7 +26,9 @@ class FusedProgram:
     ) -> None:
         self.dtype, self.capacity = stencils[0].dtype, tuple(capacity)
         self.order = _storage_order(self.capacity, lanes)
-        self.stencils = [stencil.transposed(self.order) for stencil in stencils]
+        self.stencils = [stencil for stencil in stencils if not stencil.opaque]
+        self.turned = functools.cache(lambda stencil: stencil.transposed(self.order))
+        self.reach = halo
         self.cells, self.halo = self.stored(capacity), Box(*map(self.stored, halo))
 
     def stored(self, by_axis: Any) -> tuple[Any, ...]:
@@ -34,13 +38,58 @@ class FusedProgram:
         """The most cells that a stencil is applied to."""
         return tuple(window(stencil, self.halo, self.cells)[1].tolist())
 
-    def window(self, stencil: Stencil, extent: jax.Array) -> jax.Array:
-        return jnp.concatenate(window(stencil, self.halo, jnp.stack(self.stored(extent))))
+    def apply(
+        self,
+        stencil: Stencil,
+        blocks: Sequence[jax.Array],
+        profiles: Sequence[jax.Array],
+        scalars: jax.Array,
+        extent: jax.Array,
+        into: Sequence[jax.Array] = (),
+    ) -> Results:
+        if stencil.opaque:
+            results = stencil.function(*self.views(blocks, profiles, stencil.profiles), scalars)
+            return in_window(self, stencil, self.reach, results, extent, into)  # type: ignore[arg-type]
+        stencil, count = self.turned(stencil), len(stencil.maxima)
+        where = jnp.concatenate(window(stencil, self.halo, jnp.stack(self.stored(extent))))
+        made, partial = self.run_kernels(
+            stencil, [where, with_tables(stencil, scalars), *blocks, *profiles], into
+        )
+        return Results(list(made), partial[:, :count].max(0), partial[:, count:].sum(0))
+
+    def run_kernels(
+        self, stencil: Stencil, inputs: Sequence[jax.Array], into: Sequence[jax.Array]
+    ) -> tuple[Sequence[jax.Array], jax.Array]:
+        """The output blocks, and a row of reductions for each share of the cells."""
+        raise NotImplementedError
+
+    def views(
+        self, blocks: Sequence[jax.Array], profiles: Sequence[jax.Array], axes: Sequence[int]
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        def framed(profile: jax.Array, axis: int) -> jax.Array:
+            entries = np.arange(self.frame.size[axis]) + self.overrun - self.frame.origin[axis]
+            return along(jnp.asarray(profile).take(entries, mode="clip"), axis)
+
+        turned = [block.transpose(0, *(1 + np.argsort(self.order))) for block in blocks]
+        return turned, list(map(framed, profiles, axes))
+
+    def block_of(self, fields: Sequence[jax.Array]) -> jax.Array:
+        whole = (jnp.broadcast_to(field, self.frame.size).astype(self.dtype) for field in fields)
+        return jnp.stack([field.transpose(self.order) for field in whole])
+
+    def require_room(self, touched: Box, more: int = 0) -> None:
+        """Reading the wrong row for a value that is not needed is harmless; leaving a block is not."""
+        origin, size = self.stored(self.frame.origin), self.stored(self.frame.size)
+        strides = [size[1] * size[2], size[2], 1]
+        first = np.dot(np.add(origin, touched.low), strides) - more
+        last = np.dot(np.add(origin, touched.high) + self.cells - 1, strides) + more
+        if first < 0 or last >= size[0] * strides[0]:
+            raise RuntimeError('these methods reach too far to be fused; use kernel="xla"')
 
     def room(self, touched: Iterable[Box]) -> Box:
         """What a block needs around its cells, if each stencil touches so much around its own."""
         boxes = [self.halo]
-        for stencil, box in zip(self.stencils, touched, strict=True):
+        for stencil, box in zip(map(self.turned, self.stencils), touched, strict=True):
             box = hull([box, *(Box(high=extra) for extra in stencil.extras)])
             boxes.append(Box(*map(moved, box, self.halo)) if stencil.ghosts else box)
         return hull(boxes)
@@ -60,12 +109,6 @@ class FusedProgram:
         """The shapes of what `cut` gives."""
         d, shape = self.frame.dimension(axis), block.shape
         return [jax.ShapeDtypeStruct((*shape[:d], n, *shape[d + 1 :]), self.dtype) for n in depths]
-
-
-def results(stencil: Stencil, blocks: Sequence[jax.Array], partial: jax.Array) -> Results:
-    """`partial` has a column for each reduction, and a row for each share of the cells."""
-    count = len(stencil.maxima)
-    return Results(list(blocks), partial[:, :count].max(0), partial[:, count:].sum(0))
 
 
 def _storage_order(cells: tuple[int, ...], lanes: int) -> tuple[int, ...]:

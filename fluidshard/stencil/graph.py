@@ -24,7 +24,7 @@ class Node(NamedTuple):
 
     The leaves, with their payloads, are `field` (block, index), `profile` (index), `scalar`
     (index) and `constant` (bytes). Other operations are named after the JAX primitive, except
-    for `opaque`: something local that the graph cannot express, with its name as payload.
+    for `lookup`, which indexes a range of the scalars, and `opaque`: something local that the graph cannot express, with its name as payload.
     """
 
     op: str
@@ -70,6 +70,7 @@ class Stencil:
     profiles: tuple[int, ...]  # the axis of each
     dtype: np.dtype
     ghosts: tuple[int, int] | None = None  # an axis and a side, if it fills that part of the halo
+    tables: tuple[float, ...] = ()  # constants to look up, which follow the scalars
 
     @classmethod
     def untraced(cls, function: Any, name: str, profiles: Sequence[int], dtype: Any) -> "Stencil":

@@ -60,8 +60,16 @@ def window(stencil: Stencil, halo: Box, extent: Any) -> tuple[Any, Any]:
     return xp.where(along & bool(side), extent, low), size * (extent[0] > 0)
 
 
+def along(profile: jax.Array, axis: int) -> jax.Array:
+    return profile.reshape([-1 if a == axis else 1 for a in range(3)])
+
+
+def with_tables(stencil: Stencil, scalars: jax.Array) -> jax.Array:
+    return jnp.append(scalars, np.array(stencil.tables)) if stencil.tables else scalars
+
+
 class Program(Protocol):
-    """Stencils built for one kind of device and one size of block."""
+    """Runs stencils on one kind of device and one size of block."""
 
     frame: Frame
     in_place: bool  # whether `apply` fills the block that it is lent, and nothing else
@@ -83,6 +91,14 @@ class Program(Protocol):
     def unpack(self, block: jax.Array, field: int, shape: Sequence[int]) -> jax.Array:
         """One field of a block, from cell 0 onwards."""
 
+    def views(
+        self, blocks: Sequence[jax.Array], profiles: Sequence[jax.Array], axes: Sequence[int]
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        """Whole blocks and profiles along `axes`, as a stencil's function takes them."""
+
+    def block_of(self, fields: Sequence[jax.Array]) -> jax.Array:
+        """A block from arrays like those that `views` gives."""
+
     def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
         """Another block like this one, or with so many fields, with undefined contents."""
 
@@ -101,11 +117,14 @@ class Program(Protocol):
 
     def apply(
         self,
-        number: int,
+        stencil: Stencil,
         blocks: Sequence[jax.Array],
         profiles: Sequence[jax.Array],
         scalars: jax.Array,
         extent: jax.Array,
         into: Sequence[jax.Array] = (),
     ) -> Results:
-        """Run a stencil in its `window`, and write its outputs over the blocks `into`."""
+        """Run a stencil in its `window`, and write its outputs over the blocks `into`.
+
+        It need not be one of those that the program was made for, if it reaches no further.
+        """

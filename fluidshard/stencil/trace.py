@@ -31,7 +31,7 @@ def trace(
     """
     dtype = np.dtype(dtype)
     shape = [PROBE[axis] if axis in axes else 1 for axis in range(3)]
-    walker = Walker()
+    walker = Walker(scalars)
 
     def leaves(nodes: list[Node], *shape: int) -> np.ndarray:
         return walker.number([walker.graph.insert(node) for node in nodes]).reshape(shape)
@@ -73,4 +73,5 @@ def trace(
         profiles=tuple(profiles),
         dtype=dtype,
         ghosts=ghosts,
+        tables=tuple(walker.tables),
     )

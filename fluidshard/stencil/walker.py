@@ -14,11 +14,12 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from fluidshard.stencil.arithmetic import OPERATIONS
+from fluidshard.stencil.arithmetic import DOUBLE, OPERATIONS
 from fluidshard.stencil.graph import EVERY_AXIS, HERE, Graph, Node, Ref
 
 PROBE = (10007, 10009, 10037)
 _LONGEST_UNROLLED = 64
+_MOST_PRODUCTS = 600  # in a matrix product, per cell
 _IDENTITIES = {"copy", "copy_p", "stop_gradient", "optimization_barrier", "name", "real"}
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _REDUCTIONS = {f"reduce_{op}": op for op in ("max", "min", "and", "or")} | {
@@ -38,7 +39,6 @@ _ALONG_AXES |= {"cummax", "cummin", *_REDUCTIONS}
 _LOOKUPS = {"gather", "SearchSorted"}
 _ELEMENTWISE = {"lgamma", "digamma", "polygamma", "erf_inv", "igamma", "igammac", "nextafter"}
 _ELEMENTWISE |= {"bessel_i0e", "bessel_i1e", "round", "rem", "zeta", "bitcast_convert_type"}
-_ELEMENTWISE |= {"shift_left", "shift_right_logical", "shift_right_arithmetic", "select_n"}
 _ELEMENTWISE |= {"integer_pow", *OPERATIONS}
 
 
@@ -69,6 +69,11 @@ def _grid_axes(variable: Any) -> list[int]:
     return [n for n in variable.aval.shape if n in PROBE]
 
 
+def _sums_over_the_grid(product: Any) -> bool:
+    summed = product.params["dimension_numbers"][0][0]
+    return any(product.invars[0].aval.shape[d] in PROBE for d in summed)
+
+
 def whole(value: Any) -> np.ndarray:
     if isinstance(value, _Piece):
         raise NotLocalError("slice")
@@ -78,8 +83,8 @@ def whole(value: Any) -> np.ndarray:
 class Walker:
     """Interprets a jaxpr on arrays of indices into `refs`."""
 
-    def __init__(self) -> None:
-        self.graph = Graph()
+    def __init__(self, scalars: int = 0) -> None:
+        self.graph, self.scalars, self.tables = Graph(), scalars, list[float]()
         self.refs: list[Ref] = []
 
     def number(self, refs: Sequence[Ref]) -> np.ndarray:
@@ -96,7 +101,9 @@ class Walker:
 
     def constant(self, value: Any, dtype: np.dtype) -> np.ndarray:
         if isinstance(value, jax.core.Tracer):
-            raise TypeError("a numerical method cannot close over a traced value")
+            raise TypeError(
+                "a method, source or boundary cannot close over a traced value; hold it in an equinox module"
+            )
         value = np.asarray(value)
         if value.shape != _small(value.shape):
             raise NotLocalError("an array of the grid's shape")
@@ -183,24 +190,47 @@ class Walker:
         name, dtype = eqn.primitive.name, eqn.outvars[0].aval.dtype
         if name not in OPERATIONS or (name == "select_n" and eqn.invars[0].aval.dtype != bool):
             return None
-        if eqn.invars[-1].aval.dtype.kind not in OPERATIONS[name] and name != "pow":
+        kind = getattr(eqn.invars[-1].aval.dtype, "kind", "?")  # a random key has none
+        if kind not in OPERATIONS[name] and name != "pow":
             return None
         if name == "pow":
             args = (args[0], self.apply("convert_element_type", dtype, args[1]))
         return self.apply(name, dtype, *args)
 
+    def lookup(self, eqn: Any, table: np.ndarray, indices: np.ndarray) -> np.ndarray | None:
+        """Entries of a table that is constant, or is a run of the scalars."""
+        aval, nodes = eqn.outvars[0].aval, [self.graph.nodes[self.refs[i].node] for i in table]
+        if _grid_axes(eqn.invars[0]):
+            return None
+        if (values := self.known(table)) is not None:
+            first = self.scalars + len(self.tables)
+            self.tables += values.astype(float).tolist()
+        else:
+            first = nodes[0].payload if nodes[0].op == "scalar" else 0
+            if any((n.op, n.payload) != ("scalar", first + i) for i, n in enumerate(nodes)):
+                return None
+        entries = range(first, first + len(table))
+        found = self.each(
+            functools.partial(self.graph.apply, "lookup", DOUBLE, payload=entries),
+            self.apply("convert_element_type", np.dtype(np.int64), indices),
+        )
+        return self.apply("convert_element_type", aval.dtype, found).reshape(_small(aval.shape))
+
     def opaque(self, eqn: Any, args: Sequence[np.ndarray]) -> Any:
         """Stand-ins that depend on every operand, for what is local but has no node."""
         name = eqn.primitive.name
-        if not (
+        on_grid = any(map(_grid_axes, [*eqn.invars, *eqn.outvars]))
+        if on_grid and not (
             name in _ELEMENTWISE | _ALONG_AXES | {"while", "scan"}
             or (name in _LOOKUPS and not _grid_axes(eqn.invars[0]) and _grid_axes(eqn.invars[1]))
-            or not any(map(_grid_axes, [*eqn.invars, *eqn.outvars]))
+            or (name == "dot_general" and not _sums_over_the_grid(eqn))
         ):
             raise NotLocalError(name)
-        for body in (value for key, value in eqn.params.items() if key.endswith("jaxpr")):
+        for body in (
+            (value for key, value in eqn.params.items() if key.endswith("jaxpr")) if on_grid else ()
+        ):
             _require_pointwise(body, name)
-        operands = sorted({self.refs[i] for arg in args for i in arg.flat})
+        operands = sorted({self.refs[i] for arg in args for i in np.unique(arg)})
         results = [
             np.broadcast_to(
                 self.number([self.graph.apply("opaque", v.aval.dtype, *operands, payload=name)])[0],
@@ -233,6 +263,12 @@ class Walker:
             return None
         return self.constant(np.indices(_small(aval.shape))[dimension], aval.dtype)
 
+    def _dynamic_slice(self, eqn: Any, array: np.ndarray, *starts: np.ndarray) -> Any:
+        return self.lookup(eqn, array, *starts) if eqn.params["slice_sizes"] == (1,) else None
+
+    def _add_any(self, eqn: Any, *terms: np.ndarray) -> np.ndarray:
+        return self.apply("add", eqn.outvars[0].aval.dtype, *terms)
+
     def _square(self, eqn: Any, x: np.ndarray) -> np.ndarray:
         return self.apply("mul", eqn.outvars[0].aval.dtype, x, x)
 
@@ -250,9 +286,11 @@ class Walker:
 
     def _dot_general(self, eqn: Any, *sides: np.ndarray) -> np.ndarray | None:
         (summed, batch), aval = eqn.params["dimension_numbers"], eqn.outvars[0].aval
-        if any(eqn.invars[0].aval.shape[d] in PROBE for d in summed[0]):
+        if _sums_over_the_grid(eqn):
             return None
         terms = math.prod(sides[0].shape[d] for d in summed[0])
+        if terms * math.prod(_small(aval.shape)) > _MOST_PRODUCTS:
+            return None
         shared = math.prod(sides[0].shape[d] for d in batch[0])
         left, right = (
             self.apply("convert_element_type", aval.dtype, side)
@@ -265,7 +303,8 @@ class Walker:
 
     def _gather(self, eqn: Any, array: np.ndarray, indices: np.ndarray) -> np.ndarray | None:
         if (where := self.known(indices)) is None or _grid_axes(eqn.invars[1]):
-            return None
+            plain = eqn.params["slice_sizes"] == (1,) and "FILL" not in str(eqn.params["mode"])
+            return self.lookup(eqn, array, indices) if plain else None
         if _grid_axes(eqn.invars[0]) != _grid_axes(eqn.outvars[0]):
             return None
         params = eqn.params | {"slice_sizes": _small(eqn.params["slice_sizes"]), "fill_value": -1}

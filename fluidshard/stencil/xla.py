@@ -13,7 +13,7 @@ from jax import lax
 
 from fluidshard.stencil.graph import HERE, Node, Ref, Results, Stencil
 from fluidshard.stencil.passes import Box, split_into_passes
-from fluidshard.stencil.program import Copy, Frame, window
+from fluidshard.stencil.program import Copy, Frame, Program, along, window, with_tables
 
 _RENAMED = {op: f"bitwise_{op}" for op in ("and", "or", "xor", "not")}
 _TEMPORARY_BLOCKS = 14
@@ -27,14 +27,14 @@ class XlaProgram:
     def __init__(
         self, stencils: Sequence[Stencil], size: Sequence[int], halo: Box, platform: str
     ) -> None:
-        self.stencils, self.halo, self.platform = stencils, halo, platform
+        self.dtype, self.halo, self.platform = stencils[0].dtype, halo, platform
         self.frame = Frame((0, 1, 2), HERE, tuple(size))
 
     def describe(self) -> str:
         return "XLA"
 
     def temporary_bytes(self, fields: int) -> int:
-        block = math.prod(self.frame.shape(fields)) * self.stencils[0].dtype.itemsize
+        block = math.prod(self.frame.shape(fields)) * self.dtype.itemsize
         return _TEMPORARY_BLOCKS * block
 
     def positions(self, axis: int) -> np.ndarray:
@@ -51,6 +51,14 @@ class XlaProgram:
     def unpack(self, block: jax.Array, field: int, shape: Sequence[int]) -> jax.Array:
         values = block[field, *map(slice, shape)]
         return jnp.pad(values, [(0, n) for n in np.subtract(shape, values.shape)], "wrap")
+
+    def views(
+        self, blocks: Sequence[jax.Array], profiles: Sequence[jax.Array], axes: Sequence[int]
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        return list(blocks), list(map(along, profiles, axes))
+
+    def block_of(self, fields: Sequence[jax.Array]) -> jax.Array:
+        return jnp.stack([jnp.broadcast_to(a, self.frame.size).astype(self.dtype) for a in fields])
 
     def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
         return jnp.zeros_like(block, shape=self.frame.shape(fields or len(block)))
@@ -86,37 +94,20 @@ class XlaProgram:
 
     def apply(
         self,
-        number: int,
+        stencil: Stencil,
         blocks: Sequence[jax.Array],
         profiles: Sequence[jax.Array],
         scalars: jax.Array,
         extent: jax.Array,
         into: Sequence[jax.Array] = (),
     ) -> Results:
-        stencil, size = self.stencils[number], self.frame.size
-        profiles = [
-            profile.reshape([-1 if a == axis else 1 for a in range(3)])
-            for profile, axis in zip(profiles, stencil.profiles, strict=True)
-        ]
+        blocks, profiles = self.views(blocks, profiles, stencil.profiles)
         if stencil.opaque:
             results = stencil.function(blocks, profiles, scalars)
         else:
             fence = functools.partial(self._fence, extent[0] >= 0)
-            results = _replay(stencil, blocks, profiles, scalars, fence)
-        start, count = window(stencil, self.halo, extent)
-        x, y, z = (
-            (lax.broadcasted_iota(np.int32, size, a) - start[a]) % size[a] < count[a]
-            for a in range(3)
-        )
-        inside, made = x & y & z, []
-        for outputs, old in zip(results.blocks, into, strict=True):
-            new = jnp.stack([jnp.broadcast_to(a, size).astype(stencil.dtype) for a in outputs])
-            made.append(jnp.where(inside, new, old) if stencil.ghosts else new)
-        return Results(
-            lax.optimization_barrier(made),
-            jnp.array([jnp.where(inside, a, -np.inf).max() for a in results.maxima], float),
-            jnp.array([jnp.where(inside, a, 0).sum(dtype=float) for a in results.sums], float),
-        )
+            results = _replay(stencil, blocks, profiles, with_tables(stencil, scalars), fence)
+        return in_window(self, stencil, self.halo, results, extent, into)
 
     def _fence(self, always: jax.Array, compute: Callable[[], Any], shapes: Any) -> Any:
         """`compute()`, out of reach of fusion with its readers.
@@ -126,6 +117,32 @@ class XlaProgram:
         if self.platform != "cpu":
             return lax.optimization_barrier(compute())
         return lax.cond(always, compute, lambda: [jnp.zeros(s.shape, s.dtype) for s in shapes])
+
+
+def in_window(
+    program: Program,
+    stencil: Stencil,
+    halo: Box,
+    results: Results,
+    extent: jax.Array,
+    into: Sequence[jax.Array],
+) -> Results:
+    """What `Program.apply` gives, from what a stencil's function gives on `Program.views`."""
+    (start, count), frame = window(stencil, halo, extent), program.frame
+    x, y, z = (
+        (lax.broadcasted_iota(np.int32, frame.size, a) - frame.origin[a] - start[a]) % n < count[a]
+        for a, n in enumerate(frame.size)
+    )
+    inside = x & y & z
+    made = [program.block_of(outputs) for outputs in results.blocks]
+    if stencil.ghosts or (program.in_place and into):
+        written = inside.transpose(frame.order) if stencil.ghosts else extent[0] > 0
+        made = [jnp.where(written, new, old) for new, old in zip(made, into, strict=True)]
+    return Results(
+        lax.optimization_barrier(made),
+        jnp.array([jnp.where(inside, a, -np.inf).max() for a in results.maxima], float),
+        jnp.array([jnp.where(inside, a, 0).sum(dtype=float) for a in results.sums], float),
+    )
 
 
 def _masked_rolls(
@@ -166,6 +183,10 @@ def _replay(
                 return jnp.broadcast_to(profiles[node.payload], size)
             case "scalar":
                 return scalars[node.payload]
+            case "lookup":
+                return scalars[node.payload.start : node.payload.stop].take(
+                    operands[0], mode="clip"
+                )
             case "constant":
                 return node.value
             case "copy":

@@ -179,6 +179,10 @@ class _Row:
             value = b.load(self.in_ring(n, at), typ=self.math.vector(stored), align=1)
             return self.math.convert(value, stored, node.dtype)
         operands = [self.value(Ref(m, moved(at, by))) for m, by in node.operands]
+        if node.op == "lookup":
+            return self.math.lookup(
+                operands[0], node.payload, lambda kind, i: b.read(kind, self.scalars, (i, 8))
+            )
         source = self.nodes[node.operands[-1].node].dtype
         return self.math.node(node.op, node.dtype, source, operands)
 

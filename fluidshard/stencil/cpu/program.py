@@ -12,8 +12,8 @@ from jax import lax
 from fluidshard.stencil.cpu import machine, memory
 from fluidshard.stencil.cpu.kernel import Kernel
 from fluidshard.stencil.cpu.schedule import Schedule
-from fluidshard.stencil.fused import FusedProgram, results
-from fluidshard.stencil.graph import Results, Stencil
+from fluidshard.stencil.fused import FusedProgram
+from fluidshard.stencil.graph import Stencil
 from fluidshard.stencil.passes import Box
 from fluidshard.stencil.program import Copy
 
@@ -38,12 +38,13 @@ class CpuProgram(FusedProgram):
     ) -> None:
         self.lanes = lanes or machine.vector_bytes() // stencils[0].dtype.itemsize
         super().__init__(stencils, capacity, halo, self.lanes)
-        self.schedules = [Schedule(s, self.lanes, self.span(s)[2]) for s in self.stencils]
+        self.schedule = functools.cache(lambda s: Schedule(s, self.lanes, self.span(s)[2]))
+        schedules = [self.schedule(self.turned(stencil)) for stencil in self.stencils]
         self.most_threads = threads
-        self.threads = max(map(self._threads, self.schedules))
-        room = self.room(schedule.touched() for schedule in self.schedules)
-        self.overrun = max(schedule.overrun for schedule in self.schedules)
-        self.overrun += int(np.abs(halo).max())
+        self.threads = max(map(self._threads, schedules))
+        room = self.room(schedule.touched() for schedule in schedules)
+        self.overrun = max(schedule.overrun for schedule in schedules)
+        self.overrun += 2 * int(np.abs(halo).max())
         origin = [-low for low in room.low]
         # Odd sizes keep the fields, planes and rows off each other's cache sets.
         size = [
@@ -51,7 +52,7 @@ class CpuProgram(FusedProgram):
         ]
         # Vectors may run over into the next row, so only the two ends of a block need a margin.
         outer = next((d for d in range(2) if size[d] > 1), 2)
-        margin = math.ceil(self.overrun / math.prod(size[outer + 1 :]))
+        margin = 1 + math.ceil((self.overrun + self.lanes) / math.prod(size[outer + 1 :]))
         origin[outer] += margin
         size[outer] += 2 * margin
         self.lay_out(origin, size)
@@ -98,17 +99,10 @@ class CpuProgram(FusedProgram):
         name = memory.slicer(block.shape, self.dtype.itemsize, d, depths, inward=True)
         return _in_place(name, starts, block, *slabs)
 
-    def apply(
-        self,
-        number: int,
-        blocks: Sequence[jax.Array],
-        profiles: Sequence[jax.Array],
-        scalars: jax.Array,
-        extent: jax.Array,
-        into: Sequence[jax.Array] = (),
-    ) -> Results:
-        kernel, stencil = self.kernel(number), self.stencils[number]
-        operands = [self.window(stencil, extent), scalars, *blocks, *profiles]
+    def run_kernels(
+        self, stencil: Stencil, inputs: Sequence[jax.Array], into: Sequence[jax.Array]
+    ) -> tuple[Sequence[jax.Array], jax.Array]:
+        kernel = self.kernel(stencil)
         partial, _, *outputs = jax.ffi.ffi_call(
             kernel.name,
             [
@@ -116,17 +110,18 @@ class CpuProgram(FusedProgram):
                 jax.ShapeDtypeStruct((kernel.threads, kernel.scratch_bytes), np.uint8),
                 *(jax.ShapeDtypeStruct(block.shape, block.dtype) for block in into),
             ],
-            input_output_aliases={len(operands) + i: 2 + i for i in range(len(into))},
+            input_output_aliases={len(inputs) + i: 2 + i for i in range(len(into))},
             vmap_method="sequential",
-        )(*operands, *into)
-        return results(stencil, outputs, partial)
+        )(*inputs, *into)
+        return outputs, partial
 
     def _threads(self, schedule: Schedule) -> int:
         work = schedule.cost(self.span(schedule.stencil))
         return max(1, min(self.most_threads, work // _WORK_PER_THREAD))
 
-    def _compile(self, number: int) -> Kernel:
-        schedule = self.schedules[number]
+    def _compile(self, stencil: Stencil) -> Kernel:
+        schedule = self.schedule(stencil)
+        self.require_room(schedule.touched(), 2 * self.lanes)
         span = self.span(schedule.stencil)
         threads = self._threads(schedule) if schedule.stencil.ghosts else self.threads
         tile = _tile(schedule, span, threads)

@@ -19,7 +19,7 @@ from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_i
 LINE = 64  # bytes in a cache line
 _SMALL_PASS = 160  # operations; up to here, passes that can share a loop do
 # In cycles; other operations take about 3.
-_LATENCY = {"div": 14, "sqrt": 20} | dict.fromkeys(FUNCTIONS, 60)
+_LATENCY = {"div": 14, "sqrt": 20, "lookup": 20} | dict.fromkeys(FUNCTIONS, 60)
 _LONGEST_CHAIN = 170  # cycles
 Row = tuple[int, int]
 

@@ -77,6 +77,6 @@ def _periodic(
     profiles = [1 + 0.01 * program.positions(axis) for axis in stencil.profiles]
     extent = jax.numpy.array(cells, np.int32)
     made = program.apply(
-        0, [block] * stencil.blocks, profiles, scalars, extent, [program.spare(block)]
+        stencil, [block] * stencil.blocks, profiles, scalars, extent, [program.spare(block)]
     )
     return [program.unpack(made.blocks[0], i, cells) for i in range(len(fields))], made[1:]

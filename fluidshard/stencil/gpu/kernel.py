@@ -196,6 +196,10 @@ class _Thread:
                 return self.math.constant(node.value, node.dtype)
             case "scalar":
                 return self.scalars.load(vector, DOUBLE.itemsize, 8 * node.payload)
+            case "lookup":
+                return self.math.lookup(
+                    operands[0], node.payload, lambda kind, i: self.scalars.load(kind, 8, (i, 8))
+                )
             case "profile":
                 (d,) = node.axes
                 fixed = at[d] + self.kernels.profile_margin

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fluidshard.stencil.fused import FusedProgram, results
+from fluidshard.stencil.fused import FusedProgram
 from fluidshard.stencil.gpu import launch, memory
 from fluidshard.stencil.gpu.kernel import Kernels
 from fluidshard.stencil.gpu.schedule import Schedule
-from fluidshard.stencil.graph import Results, Stencil
+from fluidshard.stencil.graph import Stencil
 from fluidshard.stencil.passes import Box, hull, needs
 from fluidshard.stencil.program import Copy
 
@@ -28,15 +28,20 @@ class GpuProgram(FusedProgram):
     def __init__(self, stencils: Sequence[Stencil], capacity: Sequence[int], halo: Box) -> None:
         item = stencils[0].dtype.itemsize
         super().__init__(stencils, capacity, halo, _LINE // item)
-        self.schedules = [Schedule(stencil, self.span(stencil)) for stencil in self.stencils]
+        self.schedule = functools.cache(lambda stencil: Schedule(stencil, self.span(stencil)))
+        self.schedules = [self.schedule(self.turned(stencil)) for stencil in self.stencils]
         room = self.room(schedule.touched() for schedule in self.schedules)
-        needed = hull(box for stencil in stencils for box in needs(stencil))
-        self.overrun = int(np.abs(needed).max() + np.abs(room).max())
+        needed = hull(box for stencil in self.stencils for box in needs(stencil))
+        self.overrun = 2 * int(np.abs(needed).max() + np.abs(room).max())
         size = (self.cells + np.subtract(room.high, room.low)).tolist()
         # Rows begin on a cache line, or on a sector of one where that would waste too much.
         multiple = (_LINE if size[2] * item > 12 * _LINE else _SECTOR) // item
         size[2] = multiple * math.ceil(size[2] / multiple)
-        self.lay_out([-low for low in room.low], size)
+        origin = [-low for low in room.low]
+        outer = next((d for d in range(2) if size[d] > 1), 2)
+        origin[outer] += 1  # for stencils that come later
+        size[outer] += 2
+        self.lay_out(origin, size)
         self.kernels = functools.cache(self._kernels)
 
     def describe(self) -> str:
@@ -44,7 +49,7 @@ class GpuProgram(FusedProgram):
         return f"fused for NVIDIA GPUs, {count} kernel{'s' * (count > 1)} per stage"
 
     def temporary_bytes(self, fields: int) -> int:
-        return max(self.kernels(number).scratch_bytes for number in range(len(self.stencils)))
+        return max(self.kernels(schedule.stencil).scratch_bytes for schedule in self.schedules)
 
     def pack(self, fields: Sequence[jax.Array]) -> jax.Array:
         def fit(field: jax.Array) -> jax.Array:
@@ -75,17 +80,10 @@ class GpuProgram(FusedProgram):
         kernel = memory.slicer(block.shape, self.dtype, d, tuple(s.shape[d] for s in slabs), True)
         return self._in_place(kernel, starts, block, *slabs)
 
-    def apply(
-        self,
-        number: int,
-        blocks: Sequence[jax.Array],
-        profiles: Sequence[jax.Array],
-        scalars: jax.Array,
-        extent: jax.Array,
-        into: Sequence[jax.Array] = (),
-    ) -> Results:
-        kernels, stencil = self.kernels(number), self.stencils[number]
-        inputs = [self.window(stencil, extent), scalars, *blocks, *profiles]
+    def run_kernels(
+        self, stencil: Stencil, inputs: Sequence[jax.Array], into: Sequence[jax.Array]
+    ) -> tuple[Sequence[jax.Array], jax.Array]:
+        kernels = self.kernels(stencil)
         starts = np.array([start for *_, start in stencil.reductions] or [0.0])
         # Every launch takes the totals over, which keeps the launches in order.
         lent = [jnp.broadcast_to(starts[:, None], (len(starts), kernels.shares)), *into]
@@ -101,14 +99,15 @@ class GpuProgram(FusedProgram):
                     {first + i: i for i in range(len(lent) + len(scratch))},
                 )
                 scratch = [filled]
-        return results(stencil, lent[1:], lent[0][: len(stencil.reductions)].T)
+        return lent[1:], lent[0][: len(stencil.reductions)].T
 
     def _in_place(self, kernel: launch.Launch, control: Any, block: Any, *others: Any) -> jax.Array:
         return launch.on_card(kernel, [control, block, *others], [_shape_of(block)], {1: 0})[0]
 
-    def _kernels(self, number: int) -> Kernels:
+    def _kernels(self, stencil: Stencil) -> Kernels:
+        self.require_room(self.schedule(stencil).touched())
         origin, shape = self.stored(self.frame.origin), self.frame.shape(1)[1:]
-        return Kernels(self.schedules[number], shape, origin, self.overrun)
+        return Kernels(self.schedule(stencil), shape, origin, self.overrun)
 
 
 def _shape_of(array: jax.Array) -> jax.ShapeDtypeStruct:

@@ -1,0 +1,1 @@
+"""The built-in sources. They use nothing but the hooks that a user has."""
