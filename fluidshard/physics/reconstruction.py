@@ -93,7 +93,9 @@ def ppm(q: Array, axis: int) -> tuple[Array, Array]:
     own = 6 * (up - down)
     kept = _smallest_alike(own, bend, before, after) / jnp.where(own == 0, 1, own)
     # A parabola is monotone up to a ratio of 2. Stopping short of that damps ringing at shocks.
-    down, up = (jnp.where(extremum, a * kept, minmod(a, 1.9 * b)) for a, b in ((down, up), (up, down)))
+    down, up = (
+        jnp.where(extremum, a * kept, minmod(a, 1.9 * b)) for a, b in ((down, up), (up, down))
+    )
     return q - down, q + up
 
 

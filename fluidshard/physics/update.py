@@ -54,20 +54,21 @@ def advance(
     gas = cell_gas(previous, physics, courant)
     forced = sources.change(sweep.rates, gas, sweep.dt, courant)
     fluxes = _fluxes(previous, sweep, sweep.methods)
-    extra = shocks.diffusion(previous, gas, physics, courant) if sweep.final else {}
+    kept = replace(base, B=None)
+    if sweep.final and len(courant) > 1:
+        kept = kept + shocks.diffusion(previous, gas, physics, courant, marked)
     if marked is not None:
         safe = _fluxes(base, sweep, Methods(physics, rusanov, constant))
         touched = {axis: marked | below(marked, axis) for axis in courant}
         fluxes = {axis: where(touched[axis], safe[axis], fluxes[axis]) for axis in courant}
-        extra = {axis: flux * ~touched[axis] for axis, flux in extra.items()}
         gas = where(marked, cell_gas(base, physics, courant), gas)
 
     def outflow(axis: int) -> Conserved:
-        flux = sources.total(replace(fluxes[axis], B=None), extra.get(axis))
+        flux = replace(fluxes[axis], B=None)
         result: Conserved = jax.tree.map(functools.partial(across, axis=axis), flux) * courant[axis]
         return result
 
-    new = replace(base, B=None) - functools.reduce(operator.add, map(outflow, courant))
+    new = kept - functools.reduce(operator.add, map(outflow, courant))
     if physics.magnetic:
         new = replace(new, B=base.B + induction.field_change(gas, fluxes, courant))
     return sources.changed(new, forced), forced

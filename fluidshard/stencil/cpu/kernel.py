@@ -11,6 +11,7 @@ from llvmlite import ir
 from fluidshard.stencil.arithmetic import DOUBLE, Arithmetic, call, suffix
 from fluidshard.stencil.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.cpu import native
+from fluidshard.stencil.cpu.gates import Gate
 from fluidshard.stencil.cpu.schedule import LINE, Schedule, Stream
 from fluidshard.stencil.graph import HERE, Offset, Ref, moved
 from fluidshard.stencil.passes import Pass
@@ -115,7 +116,9 @@ class _Row:
         self.blocks = rest[:blocks] + rest[blocks + profiles :]  # the inputs, then the outputs
         self.values: dict[Ref, Any] = {}
         self.rows: dict[tuple[Any, ...], Any] = {}
-        self.entry = b.block
+        self.entry, gates = b.block, kernel.schedule.gates[sweep]
+        self.gates = {n: gate for gate in gates for n in gate.selects}
+        self.gated = {n for gate in gates for n in gate.work}
 
     def emit(self) -> Any:
         b, kernel, sweep = self.b, self.kernel, self.sweep
@@ -132,7 +135,7 @@ class _Row:
         ) as self.z:
             for stream in kernel.prefetches[sweep]:
                 self.prefetch(stream)
-            for n in sweep.body:
+            for n in (n for n in sweep.body if n not in self.gated):
                 value = self.value(Ref(n))
                 if n in kernel.storage.places:
                     value = self.math.convert(
@@ -178,6 +181,9 @@ class _Row:
             stored = kernel.schedule.stored_as(n)
             value = b.load(self.in_ring(n, at), typ=self.math.vector(stored), align=1)
             return self.math.convert(value, stored, node.dtype)
+        if n in self.gates:
+            self.emit_gate(self.gates[n])
+            return self.values[Ref(n)]
         operands = [self.value(Ref(m, moved(at, by))) for m, by in node.operands]
         if node.op == "lookup":
             return self.math.lookup(
@@ -185,6 +191,28 @@ class _Row:
             )
         source = self.nodes[node.operands[-1].node].dtype
         return self.math.node(node.op, node.dtype, source, operands)
+
+    def emit_gate(self, gate: Gate) -> None:
+        b, owner = self.b, self.kernel.schedule.owner
+        for n in sorted(gate.work):
+            for ref in self.nodes[n].operands:
+                if owner.get(ref.node) is self.sweep and ref.node not in gate.work:
+                    self.value(ref)
+        choices = [self.nodes[n].operands[1:] for n in gate.selects]
+        for _, chosen in choices:
+            if chosen.node not in gate.work:
+                self.value(chosen)
+        condition, usual = self.value(gate.condition), [self.value(ref) for ref, _ in choices]
+        outside, before, mask = dict(self.values), b.block, ir.IntType(self.kernel.lanes)
+        with b.if_then(b.icmp_unsigned("!=", b.bitcast(condition, mask), mask(0)), likely=False):
+            pairs = zip(choices, usual, strict=True)
+            mixed = [b.select(condition, self.value(ref), other) for (_, ref), other in pairs]
+            inside = b.block
+        self.values = outside
+        for n, skipped, worked in zip(gate.selects, usual, mixed, strict=True):
+            self.values[Ref(n)] = merged = b.phi(skipped.type)
+            merged.add_incoming(skipped, before)
+            merged.add_incoming(worked, inside)
 
     def in_block(self, block: Any, field: int, at: Offset) -> Any:
         b, kernel = self.b, self.kernel

@@ -18,6 +18,7 @@ from fluidshard.stencil.passes import Box
 from fluidshard.stencil.program import Copy
 
 _CACHE_BYTES = 2560 << 10  # for the rings of one thread
+_ALIGNED_ROW = 8  # vectors; a shorter row is not worth padding
 _ROW_BYTES = 8192  # at most
 _WORK_PER_THREAD = 40_000  # vector operations that repay waking a thread
 _VALUES_PER_THREAD = 10_000  # the same, for copying halos
@@ -50,6 +51,12 @@ class CpuProgram(FusedProgram):
         size = [
             (o + n + high) | 1 for o, n, high in zip(origin, self.cells, room.high, strict=True)
         ]
+        if self.cells[2] >= _ALIGNED_ROW * self.lanes:
+            # In the stage that does the most, vectors then fall on cache lines.
+            busiest = max(schedules, key=lambda schedule: schedule.cost(self.cells))
+            origin[2] += -(origin[2] + busiest.phase) % self.lanes
+            vectors = math.ceil((origin[2] + self.cells[2] + room.high[2]) / self.lanes)
+            size[2] = self.lanes * (vectors | 1)
         # Vectors may run over into the next row, so only the two ends of a block need a margin.
         outer = next((d for d in range(2) if size[d] > 1), 2)
         margin = 1 + math.ceil((self.overrun + self.lanes) / math.prod(size[outer + 1 :]))

@@ -7,11 +7,13 @@ of just the rows that they still need, so temporaries stay in cache.
 
 import math
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fluidshard.stencil.cpu.gates import find_gates
 from fluidshard.stencil.elementary import FUNCTIONS
 from fluidshard.stencil.graph import HERE, Stencil
 from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_into_passes
@@ -52,8 +54,12 @@ class Schedule:
     def __init__(self, stencil: Stencil, lanes: int, row_length: int) -> None:
         self.stencil, self.lanes = stencil, lanes
         boxes = needs(stencil)
-        merged = _merge(stencil, split_into_passes(stencil), boxes)
-        self.passes = [part for sweep in merged for part in _shorten(stencil, sweep, boxes)]
+        merged = _merge(stencil, _pull_forward(stencil, split_into_passes(stencil), boxes), boxes)
+        rare = {n for gates in find_gates(stencil, merged).values() for g in gates for n in g.work}
+        self.passes = [part for sweep in merged for part in _shorten(stencil, sweep, boxes, rare)]
+        self.gates = find_gates(stencil, self.passes)
+        # The operations that every vector takes.
+        self.work = {p: len(p.body) - sum(len(g.work) for g in self.gates[p]) for p in self.passes}
         self.owner = {n: sweep for sweep in self.passes for n in sweep.body}
         self.lead = _leads(self.passes)
         # Every pass starts its vectors at the same phase, so that they are aligned in the rings.
@@ -76,7 +82,7 @@ class Schedule:
         """Vector operations for one tile, with an allowance for starting each row."""
         return sum(
             math.prod(tile[d] + p.box.high[d] - p.box.low[d] for d in range(2))
-            * (len(p.body) * self.vectors(p, tile[2]) + 60)
+            * (self.work[p] * self.vectors(p, tile[2]) + 60)
             for p in self.passes
         )
 
@@ -106,7 +112,7 @@ class Schedule:
                 stream = Stream(block, field, (x + at[0], y + at[1]), p.box.shifted(at))
                 if (block, field) not in first or stream.lead > first[block, field].lead:
                     first[block, field] = stream
-        work = np.cumsum([len(p.body) for p in self.passes])
+        work = np.cumsum(list(self.work.values()))
         shares: dict[Pass, list[Stream]] = defaultdict(list)
         for i, stream in enumerate(first.values()):
             shares[self.passes[np.searchsorted(work, (i + 0.5) / len(first) * work[-1])]].append(
@@ -143,7 +149,7 @@ class Schedule:
         return self.stencil.dtype if dtype.kind == "b" else dtype
 
     def _work(self, phase: int, width: int) -> int:
-        return sum(len(p.body) * self.vectors(p, width, phase) for p in self.passes)
+        return sum(self.work[p] * self.vectors(p, width, phase) for p in self.passes)
 
 
 def _leads(passes: list[Pass]) -> dict[Pass, Row]:
@@ -157,6 +163,32 @@ def _leads(passes: list[Pass]) -> dict[Pass, Row]:
                 wanted = (x + at[0], y + at[1])
                 lead[owner[n]] = max(lead.get(owner[n], wanted), wanted)
     return lead
+
+
+def _pull_forward(stencil: Stencil, passes: list[Pass], boxes: list[Box]) -> list[Pass]:
+    """Finish a value in the pass that holds its operands, where that spares its reader a load."""
+    nodes, bodies = stencil.nodes, [set(sweep.body) for sweep in passes]
+    owner = {n: i for i, body in enumerate(bodies) for n in body}
+    readers = defaultdict(list)
+    for n in owner:
+        for ref in nodes[n].operands:
+            readers[ref.node].append(n)
+    results = {*stencil.outputs, *stencil.maxima, *stencil.sums}
+    for n in sorted(owner.keys() - results):
+        operands = [ref for ref in nodes[n].operands if nodes[ref.node].from_field]
+        for m, at in operands:
+            if (i := owner.get(m, owner[n])) == owner[n] or at != HERE:
+                continue
+            at_hand = all(
+                r in passes[i].reads or (r.node in bodies[i] and r.at == HERE) for r in operands
+            )
+            last = all(other == n or owner[other] == i for other in readers[m])
+            if at_hand and last and hull([passes[i].box, boxes[n]]) == passes[i].box:
+                bodies[owner[n]].remove(n)
+                bodies[i].add(n)
+                owner[n] = i
+                break
+    return [make_pass(stencil, body, boxes) for body in bodies if body]
 
 
 def _merge(stencil: Stencil, passes: list[Pass], boxes: list[Box]) -> list[Pass]:
@@ -178,7 +210,7 @@ def _merge(stencil: Stencil, passes: list[Pass], boxes: list[Box]) -> list[Pass]
     return [sweep for sweep, _ in merged]
 
 
-def _shorten(stencil: Stencil, sweep: Pass, boxes: list[Box]) -> list[Pass]:
+def _shorten(stencil: Stencil, sweep: Pass, boxes: list[Box], rare: Container[int]) -> list[Pass]:
     """Cut a long chain of dependent operations into passes, and interleave a short pass's chains.
 
     A processor overlaps only what is close together. One turn of HLLD's loop is too long to
@@ -186,7 +218,7 @@ def _shorten(stencil: Stencil, sweep: Pass, boxes: list[Box]) -> list[Pass]:
     """
     nodes, remaining = stencil.nodes, dict.fromkeys(sweep.body, 0)
     for n in reversed(sweep.body):
-        remaining[n] += _LATENCY.get(nodes[n].op, 3)
+        remaining[n] += 0 if n in rare else _LATENCY.get(nodes[n].op, 3)
         for m, _ in nodes[n].operands:
             if m in remaining:
                 remaining[m] = max(remaining[m], remaining[n])
