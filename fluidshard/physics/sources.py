@@ -123,6 +123,12 @@ def change(rates: Rates, gas: Gas, dt: Array, courant: Mapping[int, Array]) -> C
     return Conserved(rho=gain(rates.mass), momentum=momentum, energy=energy, B=B, scalars=scalars)
 
 
+def flux(rates: Rates, axis: int) -> Conserved:
+    """What `rates` add to the flux along an axis, in the form that `change` gives."""
+    momentum, energy = rates.momentum_flux[axis], rates.energy_flux[axis]
+    return Conserved(rho=None, momentum=momentum, energy=energy, scalars={})
+
+
 def changed(u: Conserved, by: Conserved) -> Conserved:
     """`u` plus what `change` gave."""
     return replace(

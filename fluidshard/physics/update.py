@@ -51,8 +51,7 @@ def advance(
     a gas stays positive.
     """
     physics, courant = sweep.methods.physics, sweep.courant
-    gas = cell_gas(previous, physics, courant)
-    forced = sources.change(sweep.rates, gas, sweep.dt, courant)
+    gas = acted_on = cell_gas(previous, physics, courant)
     fluxes = _fluxes(previous, sweep, sweep.methods)
     kept = replace(base, B=None)
     if sweep.final and len(courant) > 1:
@@ -64,14 +63,16 @@ def advance(
         gas = where(marked, cell_gas(base, physics, courant), gas)
 
     def outflow(axis: int) -> Conserved:
-        flux = replace(fluxes[axis], B=None)
+        flux = sources.changed(replace(fluxes[axis], B=None), sources.flux(sweep.rates, axis))
         result: Conserved = jax.tree.map(functools.partial(across, axis=axis), flux) * courant[axis]
         return result
 
     new = kept - functools.reduce(operator.add, map(outflow, courant))
     if physics.magnetic:
         new = replace(new, B=base.B + induction.field_change(gas, fluxes, courant))
-    return sources.changed(new, forced), forced
+    local = replace(sweep.rates, momentum_flux=((None,) * 3,) * 3, energy_flux=(None,) * 3)
+    forced, locally = (sources.change(r, acted_on, sweep.dt, courant) for r in (sweep.rates, local))
+    return sources.changed(new, locally), forced
 
 
 def _fluxes(u: Conserved, sweep: Sweep, methods: Methods) -> dict[int, Conserved]:

@@ -55,17 +55,23 @@ class Viscosity(_Diffusion):
 
     def __call__(self, gas: Gas, at: Any) -> Rates:
         nu, axes = self._local(gas, at), at.grid.axes
-        centred = {(i, a): _mean(_slope(gas.v[i], a, at), a, at, -1) for i in axes for a in axes}
+
+        def beside(component: int, along: int, axis: int) -> Array:
+            """A slope across a lower face, from the four cells around it."""
+            v = gas.v[component]
+            ends = (jnp.roll(v, n, along) + jnp.roll(v, (n, 1), (along, axis)) for n in (-1, 1))
+            return (next(ends) - next(ends)) * (0.25 / at.grid.spacing[along])
+
         momentum: list[Any] = [None] * 3
         energy: list[Any] = [None] * 3
         for axis in axes:
-            others, mu = [a for a in axes if a != axis], _in_series(gas.rho * nu, axis)
+            others, mu = [a for a in axes if a != axis], -_in_series(gas.rho * nu, axis)
             strain = [_slope(v, axis, at) for v in gas.v]
             for a in others:
-                strain[a] = strain[a] + _mean(centred[axis, a], axis, at)
-            sideways = _mean(sum(centred[a, a] for a in others), axis, at) if others else 0
+                strain[a] = strain[a] + beside(axis, a, axis)
+            sideways = sum(beside(a, a, axis) for a in others)
             strain[axis] = (4 / 3) * strain[axis] - (2 / 3) * sideways
-            momentum[axis] = [-mu * s for s in strain]
+            momentum[axis] = [mu * s for s in strain]
             x, y, z = (_mean(v, axis, at) * f for v, f in zip(gas.v, momentum[axis], strict=True))
             energy[axis] = (x + y) + z
         return Rates(

@@ -96,13 +96,11 @@ class Turbulence(Source):
             phase = ((2 * cell + 1) * n[:, None]) * (math.pi / grid.cells[axis])
             cos, sin = _coarse(jnp.cos(phase), 22), _coarse(jnp.sin(phase), 22)
             both = _coarse(jnp.concatenate([real, imaginary], 1), 24)
-            real, imaginary = (
-                jnp.tensordot(both, jnp.concatenate(pair), (1, 0))
-                for pair in ((cos, -sin), (sin, cos))
-            )
-        return {
-            AXES[a]: force.reshape(gas.rho.shape) for a, force in zip(grid.axes, real, strict=True)
-        }
+            forward, back = jnp.concatenate([cos, -sin]), jnp.concatenate([sin, cos])
+            real, imaginary = (jnp.tensordot(both, table, (1, 0)) for table in (forward, back))
+        # The last product is written out, so that it goes straight into the block.
+        forces = (sum(q[..., None] * row for q, row in zip(c, forward, strict=True)) for c in both)
+        return {AXES[a]: f.reshape(gas.rho.shape) for a, f in zip(grid.axes, forces, strict=True)}
 
     def means(self, gas: Gas, at: Any) -> dict[str, Array]:
         forces = [(at.fields[AXES[a]], gas.v[a], AXES[a]) for a in at.grid.axes]

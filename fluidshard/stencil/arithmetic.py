@@ -1,6 +1,6 @@
 """The graph's operations as LLVM instructions on vectors.
 
-Nothing here is fast-math and nothing fuses a multiply with an add, so a cell gets the same bits
+Nothing here is fast-math and no multiply of the graph is fused with an add, so a cell gets the same bits
 in any lane of any vector width. `min` and `max` are the hardware's, and may drop a NaN operand.
 """
 
@@ -114,8 +114,8 @@ class Arithmetic:
             return getattr(b, "f" * (dtype.kind == "f") + op)(*x)
         if op in _COMPARISONS:
             return self.compare(op, dtype, *x)
-        if op in _INTRINSICS:
-            return call(b, f"llvm.{_INTRINSICS[op]}.{suffix(x[0].type)}", x[0].type, *x)
+        if op in _INTRINSICS or op == "fma":
+            return call(b, f"llvm.{_INTRINSICS.get(op, op)}.{suffix(x[0].type)}", x[0].type, *x)
         if op in FUNCTIONS:
             wide = [Number(self, self.convert(value, dtype, DOUBLE), DOUBLE) for value in x]
             return self.convert(FUNCTIONS[op](*wide).raw, DOUBLE, dtype)

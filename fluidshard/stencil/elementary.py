@@ -12,12 +12,24 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 _DOUBLE, _INTEGER, _BOOL = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
 _ROUNDER = 1.5 * 2**52  # added to a double, it leaves the nearest integer in the lowest bits
 _LN2 = 0.6931471803691238, 1.9082149292705877e-10  # the first part has 32 bits
 _HALF_PI = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21
 _TINY = float(np.finfo(float).tiny)
+
+
+def _economised(series: Sequence[float], terms: int, low: float, high: float) -> list[float]:
+    """The start of a power series, with the best fit of the rest between two bounds folded in."""
+    rest = Polynomial([0] * terms + list(series[terms:])).convert([low, high], Chebyshev)
+    folded = rest.truncate(terms).convert(kind=Polynomial).coef
+    return [float(a + b) for a, b in zip(series, folded, strict=False)]
+
+
+_EXPM1 = _economised([1 / math.factorial(n) for n in range(2, 18)], 10, -0.35, 0.35)  # from r²
+_ATANH = _economised([2 / n for n in range(3, 31, 2)], 7, 0, 0.03)  # of 2 atanh(s), from s³
 
 
 def _operator(op: str, swap: bool = False, result: np.dtype | None = None) -> Any:
@@ -42,6 +54,11 @@ class Number:
 
     def unary(self, op: str) -> "Number":
         return Number(self.emitter, self.emitter.apply(op, self.dtype, [self.raw]), self.dtype)
+
+    def fma(self, factor: Any, term: Any) -> "Number":
+        """self * factor + term, rounded once. IEEE 754 defines that, so it has the same bits anywhere."""
+        raws = [self.raw, self.like(factor).raw, self.like(term).raw]
+        return Number(self.emitter, self.emitter.apply("fma", self.dtype, raws), self.dtype)
 
     def view(self, dtype: np.dtype) -> "Number":
         raw = self.emitter.builder.bitcast(self.raw, self.emitter.vector(dtype))
@@ -77,7 +94,7 @@ def _polynomial(x: Number, coefficients: Sequence[Any]) -> Number:
     """By Estrin's scheme, whose chain of dependent operations is short."""
     terms = list(coefficients)
     while len(terms) > 1:
-        pairs = [x * high + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        pairs = [x.fma(high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
         terms = pairs + terms[2 * len(pairs) :]
         x = x * x if len(terms) > 1 else x
     result: Number = terms[0]
@@ -95,7 +112,7 @@ def _with_sign(magnitude: Number, of: Number) -> Number:
 
 
 def _small_expm1(r: Number) -> Number:
-    return r + r * r * _polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
+    return (r * r).fma(_polynomial(r, _EXPM1), r)
 
 
 def _half_power_of_two(bits: Number) -> Number:
@@ -107,12 +124,12 @@ def _reduced_exponent(x: Number) -> tuple[Number, Number]:
     """exp(x) is 2 scale (1 + rest)."""
     x = x.at_least(-708.4).at_most(710.2)
     n, bits = _nearest(x * (1 / math.log(2)))
-    return _half_power_of_two(bits), _small_expm1((x - n * _LN2[0]) - n * _LN2[1])
+    return _half_power_of_two(bits), _small_expm1(n.fma(-_LN2[1], n.fma(-_LN2[0], x)))
 
 
 def exp(x: Number) -> Number:
     scale, rest = _reduced_exponent(x)
-    return scale * (2 * (1 + rest))
+    return scale * rest.fma(2, 2)
 
 
 def expm1(x: Number) -> Number:
@@ -124,7 +141,7 @@ def _exp2_of_sum(large: Number, small: Number) -> Number:
     """2**(large + small), without the rounding of that sum."""
     n, bits = _nearest((large + small).at_least(-1022).at_most(1025))
     rest = ((large - n) + small).at_least(-0.6).at_most(0.6)
-    return _half_power_of_two(bits) * (2 * (1 + _small_expm1(rest * math.log(2))))
+    return _half_power_of_two(bits) * _small_expm1(rest * math.log(2)).fma(2, 2)
 
 
 def exp2(x: Number) -> Number:
@@ -138,10 +155,8 @@ def _reduced_logarithm(x: Number) -> tuple[Number, Number]:
     f = (bits - (k << 52)).view(_DOUBLE) - 1
     s = f / (2 + f)
     square = s * s
-    tail = square * _polynomial(square, [2 / n for n in range(3, 21, 2)])  # of 2 atanh(s) / s
-    return (k + int(np.float64(_ROUNDER).view(_INTEGER))).view(_DOUBLE) - _ROUNDER, f - s * (
-        f - tail
-    )
+    whole = (k + int(np.float64(_ROUNDER).view(_INTEGER))).view(_DOUBLE) - _ROUNDER
+    return whole, s.fma(square.fma(_polynomial(square, _ATANH), -f), f)
 
 
 def _at_the_ends(x: Number, logarithm: Number) -> Number:
@@ -162,9 +177,8 @@ def log1p(x: Number) -> Number:
 def pow(x: Number, y: Number) -> Number:
     k, rest = _reduced_logarithm(abs(x))
     finite = y.at_least(-1e300).at_most(1e300)
-    high = (finite.view(_INTEGER) & -(2**12)).view(_DOUBLE)  # so that its product with k is exact
-    small = (finite - high) * k + finite * _at_the_ends(abs(x), rest * (1 / math.log(2)))
-    size = _exp2_of_sum(high * k, small)
+    large, slope = finite * k, finite * (1 / math.log(2))
+    size = _exp2_of_sum(large, slope.fma(_at_the_ends(abs(x), rest), finite.fma(k, -large)))
     floor = y.unary("floor")
     odd = (0.5 * floor).unary("floor") < 0.5 * floor
     signed = _where(floor.equals(y), _where(odd, -size, size), math.nan)

@@ -191,10 +191,8 @@ class Walker:
         if name not in OPERATIONS or (name == "select_n" and eqn.invars[0].aval.dtype != bool):
             return None
         kind = getattr(eqn.invars[-1].aval.dtype, "kind", "?")  # a random key has none
-        if kind not in OPERATIONS[name] and name != "pow":
+        if kind not in OPERATIONS[name]:
             return None
-        if name == "pow":
-            args = (args[0], self.apply("convert_element_type", dtype, args[1]))
         return self.apply(name, dtype, *args)
 
     def lookup(self, eqn: Any, table: np.ndarray, indices: np.ndarray) -> np.ndarray | None:
@@ -272,10 +270,23 @@ class Walker:
     def _square(self, eqn: Any, x: np.ndarray) -> np.ndarray:
         return self.apply("mul", eqn.outvars[0].aval.dtype, x, x)
 
-    def _integer_pow(self, eqn: Any, x: np.ndarray) -> np.ndarray:
-        dtype, exponent = eqn.outvars[0].aval.dtype, eqn.params["y"]
-        one = result = self.constant(np.ones(x.shape), dtype)
-        for bit in reversed(f"{abs(exponent):b}"):
+    def _pow(self, eqn: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+        dtype = eqn.outvars[0].aval.dtype
+        y = self.apply("convert_element_type", dtype, y)
+        if (
+            y.size == 1
+            and (known := self.known(y)) is not None
+            and known.item() * 2 in range(-9, 10)
+        ):
+            return self._integer_pow(eqn, x, known.item())
+        return self.apply("pow", dtype, x, y) if dtype.kind == "f" else None
+
+    def _integer_pow(self, eqn: Any, x: np.ndarray, exponent: float | None = None) -> np.ndarray:
+        """It serves halves too."""
+        dtype, exponent = eqn.outvars[0].aval.dtype, eqn.params.get("y", exponent)
+        one = self.constant(np.ones(x.shape), dtype)
+        result = self.apply("sqrt", dtype, x) if exponent % 1 else one
+        for bit in reversed(f"{int(abs(exponent)):b}"):
             result = self.apply("mul", dtype, result, x) if bit == "1" else result
             x = self.apply("mul", dtype, x, x)
         return result if exponent >= 0 else self.apply("div", dtype, one, result)
