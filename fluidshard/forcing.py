@@ -43,7 +43,7 @@ class Forcing:
     def fill_sides(
         self, halo: Halo, block: Any, spare: Any, place: Place, scalars: Scalars, extent: Any
     ) -> tuple[Any, Any]:
-        """Apply the boundary functions. A kernel cannot write what it reads, so it needs `spare`."""
+        """Apply the boundary functions, by way of `spare`: no kernel writes what it reads."""
         for (axis, side), (values, copy) in self.stencils.sides.items():
             where = place, scalars, extent * place.sides[2 * axis + side]
             if self.program.in_place:
@@ -56,7 +56,7 @@ class Forcing:
     def prepare(
         self, number: int, blocks: dict[Any, Any], place: Place, scalars: Scalars, extent: Any
     ) -> Scalars:
-        """Add what the sources need for a stage to `blocks`, and give the scalars with their means."""
+        """Add what the sources need for a stage to `blocks`, and their means to the scalars."""
         stencils = self.stencils
         for name, source in stencils.sources.items():
             due = number == 0 or getattr(source, "each_stage", True)

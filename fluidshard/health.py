@@ -12,7 +12,7 @@ from fluidshard.physics.repair import Repairs
 from fluidshard.state import State
 
 # The open range of each kind of variable.
-_POSITIVE, _ANY, _FRACTION = (0, np.inf), (-np.inf, np.inf), (-1e-6, 1 + 1e-6)
+_POSITIVE, _ANY, _FRACTION = (0.0, np.inf), (-np.inf, np.inf), (-1e-6, 1 + 1e-6)
 
 
 class UnphysicalError(RuntimeError):

@@ -153,8 +153,8 @@ def calling(what: str) -> Iterator[None]:
         yield
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise TypeError(
-            f"{what} is compiled into the step, so it must use jax.numpy in place of numpy or math, "
-            "and jnp.where in place of `if`"
+            f"{what} is compiled into the step, so it must use jax.numpy in place of numpy or "
+            "math, and jnp.where in place of `if`"
         ) from error
     except (TypeError, ValueError) as error:
         error.add_note(

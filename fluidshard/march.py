@@ -155,10 +155,8 @@ class March:
     def _state(self, block: jax.Array) -> State:
         fields = self.phases.finish(self.stepper.place, block)
         names = [field.name for field in self.stepper.setup.scheme.fields]
-        times = {"time": jnp.asarray(self.clock.time), "step": jnp.asarray(self.clock.step)}
-        return dataclasses.replace(
-            self._now(), fields=dict(zip(names, fields, strict=True)), **times
-        )
+        named, now, step = dict(zip(names, fields, strict=True)), *map(jnp.asarray, self.clock[:2])
+        return dataclasses.replace(self._now(), fields=named, time=now, step=step)
 
     def _now(self) -> State:
         """The state without its fields."""

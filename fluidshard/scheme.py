@@ -68,13 +68,9 @@ class Stencils:
         if scheme.hooks:
             self.sources, sides = scheme.hooks.filled(scheme.hooks.shapes)
             memory = jax.eval_shape(self.first_memory, scheme.hooks.shapes)
+            wide, units = jax.tree.map(lambda _: real, physics), Units(real, real)
             moment = Moment(
-                *[real] * 5,
-                jax.tree.map(lambda _: real, physics),
-                Units(real, real),
-                scheme.hooks.shapes,
-                memory,
-                {},
+                real, real, real, real, real, wide, units, scheme.hooks.shapes, memory, {}
             )
             self.scalars = self.scalars._replace(moment=moment)
             for name in self.sources:

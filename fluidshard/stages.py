@@ -127,7 +127,7 @@ class Inputs:
         return Results([physics.to_fields(new), [flags]], self.health(new).maxima, sums)
 
     def health(self, u: Conserved | None = None) -> Results:
-        """The crossing rate, which is infinite where the gas is unphysical; and where it is cold."""
+        """The crossing rate, infinite where the gas is unphysical; and where the gas is cold."""
         u = self.previous if u is None else u
         gas = update.cell_gas(u, self.physics, self.axes)
         rate = update.crossing_rate(gas, self.physics, self.inverse_width)
@@ -153,7 +153,9 @@ class Inputs:
             self.plan.fields.get(name, ()), self.blocks.get(("fields", name), ()), strict=False
         )
         at = hooks.At(
-            *map(coordinate, range(3)),
+            x=coordinate(0),
+            y=coordinate(1),
+            z=coordinate(2),
             t=moment.t,
             dt=moment.dt,
             grid=grid,
@@ -180,12 +182,9 @@ class Inputs:
 
     def limit(self, name: str, u: Conserved) -> Array:
         """1 / the longest step that a source allows. NaN stands for what it may not use."""
-        fields, means = (
-            dict.fromkeys(of.get(name, ()), np.nan) for of in (self.plan.fields, self.plan.means)
-        )
-        fields = {
-            key: jnp.full_like(self.user.shown(u.rho), value) for key, value in fields.items()
-        }
+        nowhere = jnp.full_like(self.user.shown(u.rho), np.nan)
+        fields = dict.fromkeys(self.plan.fields.get(name, ()), nowhere)
+        means = dict.fromkeys(self.plan.means.get(name, ()), np.nan)
         memory = jax.tree.map(lambda a: jnp.full_like(a, np.nan), self.moment.memory.get(name, {}))
         unknown = {"fields": fields, "means": means, "memory": memory, "dt": np.nan}
         return self.rates(name, u, t=self.moment.end, **unknown).dt

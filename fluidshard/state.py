@@ -47,7 +47,7 @@ class State(eqx.Module):
     physics: Physics
     domain: Domain = eqx.field(static=True)
     repairs: Repairs = Repairs(*np.array(Repairs()))
-    memory: dict[str, dict[str, jax.Array]] = eqx.field(default_factory=dict)  # by source
+    memory: dict[str, dict[str, Array]] = eqx.field(default_factory=dict)  # by source
 
     @property
     def grid(self) -> Grid:
@@ -131,8 +131,9 @@ class State(eqx.Module):
             for block, arrays in zip(domain.blocks, pieces, strict=True)
             if all(layout.box(block))
         }
-        physics, units, *rest = on_host((self.physics, self.units, self.repairs, self.memory))
-        return HostState(domain, physics, units, float(self.time), int(self.step), blocks, *rest)
+        bare = on_host(dataclasses.replace(self, fields={}))
+        when = float(bare.time), int(bare.step)
+        return HostState(domain, bare.physics, bare.units, *when, blocks, bare.repairs, bare.memory)
 
     def moved_to(self, setup: Setup) -> "State":
         """This state on a model's blocks; an error if the model is for another kind of state."""

@@ -75,7 +75,7 @@ class Stepper:
             pairs = zip(on_blocks(self._finish, None, place, block)[1], extras, strict=True)
             return [self.backend.from_stepping(stored, field, extra) for field, extra in pairs]
 
-        self.phases = Phases(*map(jax.jit, (begin, advance, mend, finish)))
+        self.phases = Phases(jax.jit(begin), jax.jit(advance), jax.jit(mend), jax.jit(finish))
         self.compiled: Phases | None = None  # by the module `compilation`
 
     def place_of(self, block: int) -> Place:

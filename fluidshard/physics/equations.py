@@ -119,9 +119,9 @@ class Physics(eqx.Module):
         scalars: The names of passive scalars, which are mass fractions from 0 to 1.
     """
 
-    gamma: Array  # None if isothermal
-    sound_speed: Array
-    scalars: tuple[str, ...] = eqx.field(static=True)
+    gamma: Array = None  # as for an isothermal gas
+    sound_speed: Array = None
+    scalars: tuple[str, ...] = eqx.field(static=True, default=())
     magnetic: eqx.AbstractClassVar[bool]
 
     def __init__(

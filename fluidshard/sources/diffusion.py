@@ -97,7 +97,7 @@ class Conduction(_Diffusion):
 
 
 class Resistivity(_Diffusion):
-    """An electric field of diffusivity times curl B. That is a number, or a function `f(gas, at)`."""
+    """An electric field of curl B times the diffusivity: a number, or a function `f(gas, at)`."""
 
     def __call__(self, gas: Gas, at: Any) -> Rates:
         if gas.B is None:

@@ -24,7 +24,7 @@ def _vector(given: Any, name: str) -> tuple[Array, ...]:
 
 
 def _falling(g: Sequence[Array], gas: Gas, at: Any) -> Rates:
-    """In a step, cold gas falls only part of a cell, and warm gas gains only part of its sound speed."""
+    """In a step, cold gas falls only part of a cell, and warm gas gains part of its sound speed."""
     pull = sum(jnp.abs(c) for c in g if c is not None) + np.finfo(float).tiny
     width = min(at.grid.spacing[axis] for axis in at.grid.axes)
     return Rates(gravity=tuple(g), dt=0.5 * jnp.sqrt(gas.p / gas.rho + pull * width) / pull)

@@ -99,7 +99,9 @@ class Turbulence(Source):
             forward, back = jnp.concatenate([cos, -sin]), jnp.concatenate([sin, cos])
             real, imaginary = (jnp.tensordot(both, table, (1, 0)) for table in (forward, back))
         # The last product is written out, so that it goes straight into the block.
-        forces = (sum(q[..., None] * row for q, row in zip(c, forward, strict=True)) for c in both)
+        forces: list[Array] = [
+            sum(q[..., None] * row for q, row in zip(c, forward, strict=True)) for c in both
+        ]
         return {AXES[a]: f.reshape(gas.rho.shape) for a, f in zip(grid.axes, forces, strict=True)}
 
     def means(self, gas: Gas, at: Any) -> dict[str, Array]:
@@ -128,7 +130,7 @@ class Turbulence(Source):
         )
 
     def _modes(self, grid: Grid) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-        """Wavelengths in the box along each axis; and of each mode, its direction and its weight."""
+        """Wavelengths in the box along each axis; and each mode's direction and weight."""
         sides = np.array([grid.upper[axis] - grid.lower[axis] for axis in grid.axes])
         most = (self.band[1] * sides / sides.max() + 1e-9).astype(int)
         if any(2 * n >= grid.cells[axis] for n, axis in zip(most, grid.axes, strict=True)):

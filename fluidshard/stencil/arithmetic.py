@@ -1,7 +1,7 @@
 """The graph's operations as LLVM instructions on vectors.
 
-Nothing here is fast-math and no multiply of the graph is fused with an add, so a cell gets the same bits
-in any lane of any vector width. `min` and `max` are the hardware's, and may drop a NaN operand.
+Nothing here is fast-math and no multiply of the graph is fused with an add, so a cell gets the
+same bits in any lane of any vector width. `min` and `max` are the hardware's, and may drop a NaN.
 """
 
 from collections.abc import Callable, Sequence
@@ -97,7 +97,7 @@ class Arithmetic:
         return test(_COMPARISONS[op], x, y)
 
     def lookup(self, index: Any, table: range, read: Callable[[Any, Any], Any]) -> Any:
-        """Scalars by a vector of 64-bit indices into a `table` of them. `read(kind, n)` gives one."""
+        """Scalars by a vector of 64-bit indices into a `table`. `read(kind, n)` gives one."""
         b, whole, result = self.builder, np.dtype(np.int64), self.vector(DOUBLE)(None)
         # An index that is made from the garbage outside the valid cells must be harmless too.
         index = self.apply("max", whole, [index, self.constant(0, whole)])

@@ -56,7 +56,7 @@ class Number:
         return Number(self.emitter, self.emitter.apply(op, self.dtype, [self.raw]), self.dtype)
 
     def fma(self, factor: Any, term: Any) -> "Number":
-        """self * factor + term, rounded once. IEEE 754 defines that, so it has the same bits anywhere."""
+        """self * factor + term, rounded once, which IEEE 754 makes the same anywhere."""
         raws = [self.raw, self.like(factor).raw, self.like(term).raw]
         return Number(self.emitter, self.emitter.apply("fma", self.dtype, raws), self.dtype)
 

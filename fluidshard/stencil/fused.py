@@ -78,7 +78,7 @@ class FusedProgram:
         return jnp.stack([field.transpose(self.order) for field in whole])
 
     def require_room(self, touched: Box, more: int = 0) -> None:
-        """Reading the wrong row for a value that is not needed is harmless; leaving a block is not."""
+        """The wrong row for a value that no one needs is harmless; leaving a block is not."""
         origin, size = self.stored(self.frame.origin), self.stored(self.frame.size)
         strides = [size[1] * size[2], size[2], 1]
         first = np.dot(np.add(origin, touched.low), strides) - more

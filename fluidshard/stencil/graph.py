@@ -24,7 +24,8 @@ class Node(NamedTuple):
 
     The leaves, with their payloads, are `field` (block, index), `profile` (index), `scalar`
     (index) and `constant` (bytes). Other operations are named after the JAX primitive, except
-    for `lookup`, which indexes a range of the scalars, and `opaque`: something local that the graph cannot express, with its name as payload.
+    for `lookup`, which indexes a range of the scalars, and `opaque`: something local that the
+    graph cannot express, with its name as payload.
     """
 
     op: str

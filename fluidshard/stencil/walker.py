@@ -102,7 +102,8 @@ class Walker:
     def constant(self, value: Any, dtype: np.dtype) -> np.ndarray:
         if isinstance(value, jax.core.Tracer):
             raise TypeError(
-                "a method, source or boundary cannot close over a traced value; hold it in an equinox module"
+                "a method, source or boundary cannot close over a traced value; "
+                "hold it in an equinox module"
             )
         value = np.asarray(value)
         if value.shape != _small(value.shape):
