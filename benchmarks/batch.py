@@ -49,8 +49,9 @@ def writing(folder, physics, cells):
 
     from fluidshard.io.format import write_checkpoint
     from fluidshard.march import March
+    from fluidshard.start import start_of
 
-    march, records = March(*build(physics, cells)), {"settings": {"dtype": "float64"}}
+    march, records = March(*start_of(*build(physics, cells))), {"settings": {"dtype": "float64"}}
 
     def raw(path):
         with path.open("wb", buffering=0) as file:

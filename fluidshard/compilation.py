@@ -69,7 +69,7 @@ def compiled(stepper: Stepper, place: Any, pieces: int, sharding: Any, care: boo
     parameters, memory = (moment.parameters, moment.memory) if moment else ([], {})
     common = (
         Numbers(physics, real, Units(real, real), parameters, real, whole, real),
-        Clock(real, whole, real, real, flag, flag, np.array(Repairs()), memory),
+        Clock(real, whole, real, real, flag, whole, flag, np.array(Repairs()), memory),
     )
 
     def loop(phase: Any, work: Any) -> Any:

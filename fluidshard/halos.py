@@ -1,5 +1,6 @@
 """Filling a block's halo: from its neighbours, then by the rules of the box's sides."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -139,9 +140,10 @@ class Halo:
         below, above = max(1, -self.box.low[axis]), max(1, self.box.high[axis])
         first = frame.origin[axis]
         end = first + place.extent[axis]
-        sent = self.program.cut(block, axis, jnp.int32([first, end - below]), (above, below))
+        sources = jnp.int32([first, end - below])
         if not self.layout.periodic[axis]:
             # The face on the box's upper side is state, which no one else holds.
             end = jnp.where(place.sides[2 * axis + 1] != 0, -1, end)
-        starts = jnp.int32([end, frame.index(axis, -below)])
-        return self.program.paste(block, axis, starts, backend.exchange(self.layout, axis, *sent))
+        ends = sources, jnp.int32([end, frame.index(axis, -below)])
+        send = functools.partial(backend.exchange, self.layout, axis)
+        return self.program.relay(block, axis, ends, (above, below), send)

@@ -17,7 +17,7 @@ from fluidshard.stencil.xla import XlaProgram
 
 
 def choose(
-    setup: Setup, stencils: Stencils, layout: Layout, device: Any, threads: int
+    setup: Setup, stencils: Stencils, layout: Layout, device: Any, threads: int, slack: bool
 ) -> tuple[Program, str | None]:
     """The program, and why it is not fused if it is not."""
     obstacle = _obstacle(setup, stencils, layout, device)
@@ -30,8 +30,8 @@ def choose(
     if obstacle:
         return _xla(stencils, layout, device), obstacle
     if check.is_nvidia(device):
-        return GpuProgram(stencils.all, layout.capacity, stencils.reach), None
-    return CpuProgram(stencils.all, layout.capacity, stencils.reach, threads), None
+        return GpuProgram(stencils.all, layout.capacity, stencils.reach, slack), None
+    return CpuProgram(stencils.all, layout.capacity, stencils.reach, threads, slack=slack), None
 
 
 def _obstacle(setup: Setup, stencils: Stencils, layout: Layout, device: Any) -> str | None:

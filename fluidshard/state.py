@@ -197,10 +197,13 @@ class State(eqx.Module):
         return whole
 
 
+def traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def on_host(tree: T) -> T:
     """With NumPy's arrays in place of JAX's, except for those that are being traced."""
-    traced = jax.core.Tracer
-    result: T = jax.tree.map(lambda x: x if isinstance(x, traced) else np.asarray(x), tree)
+    result: T = jax.tree.map(lambda x: x if traced(x) else np.asarray(x), tree)
     return result
 
 

@@ -43,6 +43,7 @@ class Clock(NamedTuple):
     dt: Any  # the longest next step; 0 once the gas is unphysical
     earlier: Any  # the time before the last step
     careful: Any  # whether the next step needs care
+    mended: Any  # the count of steps after the last that took care, or -1
     flipped: Any  # whether the state is in `Work.following`
     repairs: Any  # `Repairs` as a vector
     memory: Any  # of the sources
@@ -56,10 +57,12 @@ class Work(NamedTuple):
     between: Any  # the stage before the last
 
 
-class _Attempt(NamedTuple):
+class Attempt(NamedTuple):
     work: Work
     later: Clock
-    flags: Any
+    marks: Any  # with which it was made
+    halvings: Any
+    flags: Any  # the marks for another
     bad: Any  # how many cells went bad
     fresh: Any  # and how many of those were not marked
 
@@ -81,50 +84,56 @@ class Step:
 
     def first(self, numbers: Numbers, place: Place, clock: Clock, block: jax.Array) -> Clock:
         """The clock, with what the next step must know about the state in `block`."""
-        values = self._scalars(numbers, clock, 0.0, clock.time).packed()
+        values = self.scalars(numbers, clock, 0.0, clock.time).packed()
         health = self.stencils.health
         found = self.program.apply(health, [block], place.profiles, values, place.extent)
         rate, cold = self.backend.maximum(self.setup.domain.layout, found.maxima)
-        return clock._replace(dt=self._longest(numbers, rate), careful=cold > 0)
+        return clock._replace(dt=self.longest(numbers, rate), careful=cold > 0)
 
     def fast(
         self, numbers: Numbers, place: Place, extent: Any, clock: Clock, work: Work
     ) -> tuple[Any, Clock, Work]:
         """Whether the step can stand, and the clock and the blocks after it."""
-        work, later, results = self._stages(
-            numbers, place, extent, clock, clock.dt, work, Care.NONE
-        )
+        work, later, results = self.stages(numbers, place, extent, clock, clock.dt, work, Care.NONE)
         rate = self.backend.maximum(self.setup.domain.layout, results[-1].maxima[0])
-        return rate < np.inf, later._replace(dt=self._longest(numbers, rate)), work
+        return rate < np.inf, later._replace(dt=self.longest(numbers, rate)), work
 
     def careful(
         self, numbers: Numbers, place: Place, extent: Any, clock: Clock, work: Work
     ) -> tuple[Any, Clock, Work]:
-        """The same, but it always stands. While cells go bad, the whole step is taken again.
+        """The same, but it always stands."""
+        last = self.attempts(numbers, place, extent, clock, work)
+        return jnp.array(True), last.later._replace(mended=last.later.step), last.work
+
+    def attempts(
+        self, numbers: Numbers, place: Place, extent: Any, clock: Clock, work: Work
+    ) -> Attempt:
+        """The last attempt at a step. While cells go bad, the whole step is taken again.
 
         First those cells are marked for first-order fluxes, then the step is shortened, and last
         the floors are accepted. Marks are set between attempts, so no order of cells matters.
         """
         attempt = functools.partial(self._attempt, numbers, place, extent, clock)
-        whole = jnp.minimum(clock.dt, numbers.until - clock.time)
 
-        def exhausted(last: _Attempt, tries: Any) -> Any:
+        def exhausted(last: Attempt, tries: Any) -> Any:
             return (last.fresh == 0) | (tries >= _WIDENINGS)
 
-        def worthwhile(carry: tuple[_Attempt, Any, Any]) -> Any:
-            last, tries, halvings = carry
-            return (last.bad > 0) & ~(exhausted(last, tries) & (halvings >= _HALVINGS))
+        def worthwhile(carry: tuple[Attempt, Any]) -> Any:
+            last, tries = carry
+            return (last.bad > 0) & ~(exhausted(last, tries) & (last.halvings >= _HALVINGS))
 
-        def again(carry: tuple[_Attempt, Any, Any]) -> tuple[_Attempt, Any, Any]:
-            last, tries, halvings = carry
+        def again(carry: tuple[Attempt, Any]) -> tuple[Attempt, Any]:
+            last, tries = carry
             halve = exhausted(last, tries)
-            tries, halvings = jnp.where(halve, 0, tries + 1), halvings + halve
-            dt = jnp.where(halvings > 0, whole / (1 << halvings), clock.dt)
-            return attempt(dt, halvings > 0, last.work, last.flags), tries, halvings
+            following = attempt(last.halvings + halve, last.work, last.flags)
+            return following, jnp.where(halve, 0, tries + 1)
 
-        first = attempt(clock.dt, False, work, None), np.int32(0), np.int32(0)
-        last, *_ = lax.while_loop(worthwhile, again, first)
-        return jnp.array(True), last.later, last.work
+        first = attempt(np.int32(0), work, None), np.int32(0)
+        return lax.while_loop(worthwhile, again, first)[0]
+
+    def shortened(self, numbers: Numbers, clock: Clock, halvings: Any) -> Any:
+        whole = jnp.minimum(clock.dt, numbers.until - clock.time)
+        return jnp.where(halvings > 0, whole / (1 << halvings), clock.dt)
 
     def _attempt(
         self,
@@ -132,16 +141,16 @@ class Step:
         place: Place,
         extent: Any,
         clock: Clock,
-        dt: Any,
-        shortened: Any,
+        halvings: Any,
         work: Work,
         marks: Any,
-    ) -> _Attempt:
+    ) -> Attempt:
         care, layout = Care.ENTROPY if marks is None else Care.MARKS, self.setup.domain.layout
         if marks is not None:
             marks = self.halo("marks", len(self.halos) - 1, care).fill(marks, place)
             place = place._replace(extent=after(place.extent, marks))
-        work, later, results = self._stages(numbers, place, extent, clock, dt, work, care, marks)
+        dt = self.shortened(numbers, clock, halvings)
+        work, later, results = self.stages(numbers, place, extent, clock, dt, work, care, marks)
         added = self.setup.scheme.integrator.accumulated([found.sums[:3] for found in results])[-1]
         rate, cold = self.backend.maximum(layout, results[-1].maxima)
         sums = after(jnp.append(added, results[-1].sums[3:]), rate)
@@ -149,15 +158,17 @@ class Step:
         root, speed = numbers.units
         weight = root * root * np.prod(self.grid.spacing)
         energies = [energy * (weight * speed * speed) for energy in (floor, entropy)]
-        done = Repairs(marked, shortened, bad, mass * weight, energies[0], reset, energies[1])
+        done = Repairs(marked, halvings > 0, bad, mass * weight, energies[0], reset, energies[1])
         later = later._replace(
-            dt=self._longest(numbers, rate),
+            dt=self.longest(numbers, rate),
             careful=cold > 0,
             repairs=clock.repairs + jnp.array(done, float),
         )
-        return _Attempt(work, later, results[-1].blocks[1], bad, fresh)
+        flags = results[-1].blocks[1]
+        marks = jnp.zeros_like(flags) if marks is None else marks
+        return Attempt(work, later, marks, halvings, flags, bad, fresh)
 
-    def _stages(
+    def stages(
         self,
         numbers: Numbers,
         place: Place,
@@ -171,7 +182,7 @@ class Step:
         left = numbers.until - clock.time
         dt = jnp.minimum(longest, left)
         end = jnp.where(longest < left, clock.time + dt, numbers.until)
-        scalars = self._scalars(numbers, clock, dt, end)
+        scalars = self.scalars(numbers, clock, dt, end)
         blocks, source, results = list(work), 0, []
         named: dict[Any, Any] = {"marks": marks}
         for number, share in enumerate(self.setup.scheme.integrator.times):
@@ -201,7 +212,7 @@ class Step:
         later = clock._replace(time=end, step=clock.step + 1, earlier=clock.time, memory=memory)
         return Work(*blocks), later, results
 
-    def _scalars(self, numbers: Numbers, clock: Clock, dt: Any, end: Any) -> Scalars:
+    def scalars(self, numbers: Numbers, clock: Clock, dt: Any, end: Any) -> Scalars:
         speed, moment = numbers.units.speed, None
         if self.setup.scheme.hooks:
             means = {name: dict.fromkeys(keys, 0.0) for name, keys in self.stencils.means.items()}
@@ -216,6 +227,7 @@ class Step:
             moment = Moment(clock.time, dt, end, clock.time, *given)
         return Scalars(dt * speed / self.narrowest, numbers.physics.in_units(speed), moment)
 
-    def _longest(self, numbers: Numbers, rate: jax.Array) -> jax.Array:
+    def longest(self, numbers: Numbers, rate: jax.Array) -> jax.Array:
+        """The time step for a crossing rate, and so also the rate for a time step."""
         step: jax.Array = numbers.cfl * self.narrowest / (rate * numbers.units.speed)
         return step

@@ -45,38 +45,57 @@ class Phases(NamedTuple):
 
 
 class Stepper:
-    """Puts fields into blocks, steps them, and takes them out again."""
+    """Puts fields into blocks, steps them, and takes them out again.
 
-    def __init__(self, setup: Setup, threads: int) -> None:
+    With `slack`, the blocks also serve for derivatives.
+    """
+
+    def __init__(self, setup: Setup, threads: int, slack: bool = False) -> None:
         self.setup, self.threads, self.stencils = setup, threads, stencils(setup.scheme)
         self.backend, stored = setup.domain.backend, setup.domain.layout
         self.layout = self.backend.stepping(stored)
         self.device = next(iter(self.backend.devices(stored).values()))
         self.program, self.obstacle = programs.choose(
-            setup, self.stencils, self.layout, self.device, threads
+            setup, self.stencils, self.layout, self.device, threads, slack
         )
         self.step = Step(setup, self.stencils, self.program, self.layout)
-        extras = [setup.domain.extra(field) for field in setup.scheme.fields]
-
-        def on_blocks(method: Callable[..., Any], common: Any, place: Place, own: Any) -> Any:
-            return self.backend.map(stored, lambda c, o: method(c, *o))(common, (place, own))
+        self.extras = [setup.domain.extra(field) for field in setup.scheme.fields]
 
         def begin(common: tuple[Numbers, Clock], place: Place, fields: list[jax.Array]) -> Any:
-            fields = [self.backend.to_stepping(stored, field) for field in fields]
-            return on_blocks(self._begin, common, place, fields)
+            return self.on_blocks(self.enter, common, place, self.to_stepping(fields))
 
         def advance(common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
-            return on_blocks(functools.partial(self._loop, False), common, place, work)
+            return self.on_blocks(functools.partial(self._loop, False), common, place, work)
 
         def mend(common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
-            return on_blocks(functools.partial(self._loop, True), common, place, work)
+            return self.on_blocks(functools.partial(self._loop, True), common, place, work)
 
         def finish(place: Place, block: jax.Array) -> list[jax.Array]:
-            pairs = zip(on_blocks(self._finish, None, place, block)[1], extras, strict=True)
-            return [self.backend.from_stepping(stored, field, extra) for field, extra in pairs]
+            return self.from_stepping(self.on_blocks(self.leave, None, place, block)[1])
 
         self.phases = Phases(jax.jit(begin), jax.jit(advance), jax.jit(mend), jax.jit(finish))
         self.compiled: Phases | None = None  # by the module `compilation`
+
+    def in_one_loop(
+        self, common: tuple[Numbers, Clock], place: Place, fields: list[jax.Array]
+    ) -> tuple[Clock, list[jax.Array]]:
+        """A whole march, for use under `jit`."""
+        clock, work = self.phases.begin(common, place, fields)
+        through = functools.partial(self.through, True)
+        clock, work = self.on_blocks(through, (common[0], clock), place, work)
+        return clock, self.phases.finish(place, work.current)
+
+    def on_blocks(self, method: Callable[..., Any], common: Any, place: Place, own: Any) -> Any:
+        """Lift `method(common, place, own) -> (common, own)` from one block to all."""
+        layout = self.setup.domain.layout
+        return self.backend.map(layout, lambda c, o: method(c, *o))(common, (place, own))
+
+    def to_stepping(self, fields: list[jax.Array]) -> list[jax.Array]:
+        return [self.backend.to_stepping(self.setup.domain.layout, field) for field in fields]
+
+    def from_stepping(self, fields: list[jax.Array]) -> list[jax.Array]:
+        pairs = zip(fields, self.extras, strict=True)
+        return [self.backend.from_stepping(self.setup.domain.layout, *pair) for pair in pairs]
 
     def place_of(self, block: int) -> Place:
         return place_of(self.setup, self.program, self.layout, self.stencils.profiles, block)
@@ -91,11 +110,34 @@ class Stepper:
                 place = jax.tree.map(lambda *each: self.backend.assemble(layout, each), *pieces)
         return place._replace(tables=self.step.forcing.tables())
 
-    def _begin(self, common: tuple[Numbers, Clock], place: Place, fields: list[jax.Array]) -> Any:
-        current = self.program.pack(fields)
-        between = self.program.spare(current)
-        work = Work(current, self.program.spare(between), between)
-        return self.step.first(common[0], place, common[1], current), work
+    # The rest runs on one block, by way of `on_blocks`.
+
+    def enter(self, common: tuple[Numbers, Clock], place: Place, fields: list[jax.Array]) -> Any:
+        work = self.work_around(self.program.pack(fields))
+        return self.step.first(common[0], place, common[1], work.current), work
+
+    def work_around(self, block: jax.Array) -> Work:
+        between = self.program.spare(block)
+        return Work(block, self.program.spare(between), between)
+
+    def through(self, care: bool, common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
+        """Step to the goal. Without `care`, it is known that no step needs any."""
+        numbers, clock = common
+
+        def each_kind(carry: tuple[Clock, Work]) -> tuple[Clock, Work]:
+            clock, work = carry
+            for kind in (False, True)[: 1 + care]:
+                clock, work = self._loop(kind, (numbers, clock), place, work)
+                # A branch would make XLA copy the block either way.
+                current = lax.fori_loop(
+                    0, clock.flipped.astype(int), lambda *_, w=work: w.following, work.current
+                )
+                clock, work = clock._replace(flipped=np.False_), work._replace(current=current)
+            return clock, work
+
+        if not care:
+            return each_kind((clock, work))
+        return lax.while_loop(lambda carry: running(carry[0], numbers), each_kind, (clock, work))
 
     def _loop(self, care: bool, common: tuple[Numbers, Clock], place: Place, work: Work) -> Any:
         """Step to the goal, or until the other kind of step is needed."""
@@ -127,21 +169,24 @@ class Stepper:
 
         return lax.while_loop(going, body, (clock, work))
 
-    def _finish(self, _: None, place: Place, block: jax.Array) -> tuple[None, list[jax.Array]]:
+    def leave(self, _: None, place: Place, block: jax.Array) -> tuple[None, list[jax.Array]]:
         layout, pieces = self.layout, []
-        for number, field in enumerate(self.setup.scheme.fields):
-            extra = self.setup.domain.extra(field)
+        for number, extra in enumerate(self.extras):
             shape = [
                 n + e * (not full)
                 for n, e, full in zip(layout.capacity, extra, layout.full, strict=True)
             ]
-            piece = self.program.unpack(block, number, shape)
-            for axis in (a for a in range(3) if min(np.diff(layout.cuts[a])) < layout.capacity[a]):
-                # A short block's spare room is zeroed, so that a state holds nothing undefined.
+            pieces.append(self.program.unpack(block, number, shape))
+        return None, self.trimmed(place, pieces)
+
+    def trimmed(self, place: Place, pieces: list[jax.Array]) -> list[jax.Array]:
+        """With a short block's spare room zeroed, so that a state holds nothing undefined."""
+        layout, pieces = self.layout, list(pieces)
+        for axis in (a for a in range(3) if min(np.diff(layout.cuts[a])) < layout.capacity[a]):
+            for i, (piece, extra) in enumerate(zip(pieces, self.extras, strict=True)):
                 index = lax.broadcasted_iota(np.int32, piece.shape, axis)
-                piece = jnp.where(index < place.extent[axis] + extra[axis], piece, 0)
-            pieces.append(piece)
-        return None, pieces
+                pieces[i] = jnp.where(index < place.extent[axis] + extra[axis], piece, 0)
+        return pieces
 
 
 def stepper(setup: Setup) -> Stepper:

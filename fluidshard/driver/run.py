@@ -29,6 +29,7 @@ from fluidshard.model import Model
 from fluidshard.parallel import scope
 from fluidshard.physics.equations import number
 from fluidshard.physics.repair import Repairs
+from fluidshard.start import start_of
 from fluidshard.state import State
 
 INTERRUPTED, STOPPED = 75, 76
@@ -185,7 +186,7 @@ class _Job:
             self.written = checkpoint.record("snapshots")
             report.say(f"resuming from {checkpoint.path}, at time {checkpoint.time:.6g}")
         started = time.monotonic()
-        self.march = March(self.model, self.state)
+        self.march = March(*start_of(self.model, self.state))
         connecting = self.march.stepper.step.forcing.warm_up_seconds
         self.compile_seconds = max(0.0, time.monotonic() - started - connecting)
         if connecting:

@@ -21,7 +21,7 @@ DOUBLE = np.dtype(float)
 # The kinds of NumPy dtype on which each operation can be emitted.
 OPERATIONS = (
     dict.fromkeys(["add", "sub", "mul", "neg", "min", "max", *_COMPARISONS], "fiu")
-    | dict.fromkeys(["select_n", "convert_element_type", "eq", "ne"], "fiub")
+    | dict.fromkeys(["select_n", "convert_element_type", "stop_gradient", "eq", "ne"], "fiub")
     | dict.fromkeys(["not", *_BITWISE], "iub")
     | dict.fromkeys(_SHIFTS, "iu")
     | dict.fromkeys(["div", "rsqrt", "sign", "is_finite"], "f")
@@ -122,7 +122,7 @@ class Arithmetic:
         if instruction := (_BITWISE | _SHIFTS).get(op):
             return getattr(b, instruction)(*x)
         match op:
-            case "copy":
+            case "copy" | "stop_gradient":
                 return x[0]
             case "select_n":
                 return b.select(x[0], x[2], x[1])

@@ -10,19 +10,27 @@ import numpy as np
 
 from fluidshard.stencil.graph import Results, Stencil, moved
 from fluidshard.stencil.passes import Box, hull
-from fluidshard.stencil.program import Frame, along, window, with_tables
+from fluidshard.stencil.program import Frame, Program, along, window, with_tables
 from fluidshard.stencil.xla import in_window
 
 
-class FusedProgram:
-    """For blocks of up to `capacity` cells. `halo` and `cells` are in storage order."""
+class FusedProgram(Program):
+    """For blocks of up to `capacity` cells. `halo` and `cells` are in storage order.
+
+    With `slack`, its blocks also serve the adjoints of its stencils, which stray further.
+    """
 
     in_place = True
     frame: Frame
     overrun: int  # cells by which a profile may be read outside the block
 
     def __init__(
-        self, stencils: Sequence[Stencil], capacity: Sequence[int], halo: Box, lanes: int
+        self,
+        stencils: Sequence[Stencil],
+        capacity: Sequence[int],
+        halo: Box,
+        lanes: int,
+        slack: bool,
     ) -> None:
         self.dtype, self.capacity = stencils[0].dtype, tuple(capacity)
         self.order = _storage_order(self.capacity, lanes)
@@ -30,6 +38,7 @@ class FusedProgram:
         self.turned = functools.cache(lambda stencil: stencil.transposed(self.order))
         self.reach = halo
         self.cells, self.halo = self.stored(capacity), Box(*map(self.stored, halo))
+        self.slack = slack * np.subtract(self.halo.high, self.halo.low)
 
     def stored(self, by_axis: Any) -> tuple[Any, ...]:
         return tuple(by_axis[axis] for axis in self.order)
@@ -49,7 +58,7 @@ class FusedProgram:
     ) -> Results:
         if stencil.opaque:
             results = stencil.function(*self.views(blocks, profiles, stencil.profiles), scalars)
-            return in_window(self, stencil, self.reach, results, extent, into)  # type: ignore[arg-type]
+            return in_window(self, stencil, self.reach, results, extent, into)
         stencil, count = self.turned(stencil), len(stencil.maxima)
         where = jnp.concatenate(window(stencil, self.halo, jnp.stack(self.stored(extent))))
         made, partial = self.run_kernels(

@@ -10,6 +10,7 @@ import numpy as np
 Offset = tuple[int, ...]
 HERE: Offset = (0, 0, 0)
 EVERY_AXIS = frozenset(range(3))
+WITH_HALO = (-1, 0)  # as a stencil's `ghosts`: the valid cells and the whole halo
 
 
 class Ref(NamedTuple):
@@ -39,6 +40,12 @@ class Node(NamedTuple):
     def value(self) -> Any:
         """A constant's value. It is held as bytes so that 0.0 and -0.0 stay apart."""
         return np.frombuffer(self.payload, self.dtype)[0]
+
+
+class Stored(NamedTuple):
+    """The payload of a `copy` that ends a pass. Those of one group end theirs together."""
+
+    group: int | None
 
 
 def moved(at: Offset, by: Offset) -> Offset:
@@ -107,8 +114,25 @@ class Stencil:
             for node in self.nodes
         )
         extras, profiles = tuple(map(turn, self.extras)), tuple(map(order.index, self.profiles))
-        ghosts = self.ghosts and (order.index(self.ghosts[0]), self.ghosts[1])
+        ghosts = self.ghosts
+        if ghosts and ghosts != WITH_HALO:
+            ghosts = order.index(ghosts[0]), ghosts[1]
         return replace(self, nodes=nodes, extras=extras, profiles=profiles, ghosts=ghosts)
+
+    def within(self, graph: "Graph") -> "Stencil":
+        """With the nodes of `graph`, which its results refer to, that those depend on."""
+        parts = self.outputs, self.maxima, self.sums
+        live = {n for part in parts for n in part}
+        for n in reversed(range(len(graph.nodes))):
+            if n in live:
+                live.update(ref.node for ref in graph.nodes[n].operands)
+        place = {n: i for i, n in enumerate(sorted(live))}
+        nodes = tuple(
+            node._replace(operands=tuple(Ref(place[n], at) for n, at in node.operands))
+            for node in (graph.nodes[n] for n in place)
+        )
+        outputs, maxima, sums = (tuple(place[n] for n in part) for part in parts)
+        return replace(self, nodes=nodes, outputs=outputs, maxima=maxima, sums=sums)
 
 
 _COMMUTATIVE = {"add", "mul", "and", "or", "xor", "eq", "ne"}
@@ -171,19 +195,6 @@ class Graph:
         if ref.at == HERE and node.from_field and node.op != "field":
             return ref.node
         return self.insert(Node("copy", node.dtype, (ref,), None, EVERY_AXIS, True)).node
-
-    def pruned(self, roots: Sequence[int]) -> tuple[tuple[Node, ...], list[int]]:
-        """The nodes that `roots` depend on, and the roots' places among them."""
-        live = set(roots)
-        for n in reversed(range(len(self.nodes))):
-            if n in live:
-                live.update(ref.node for ref in self.nodes[n].operands)
-        place = {n: i for i, n in enumerate(sorted(live))}
-        nodes = tuple(
-            node._replace(operands=tuple(Ref(place[n], at) for n, at in node.operands))
-            for node in (self.nodes[n] for n in place)
-        )
-        return nodes, [place[n] for n in roots]
 
     def _simplify(self, op: str, dtype: np.dtype, operands: Sequence[Ref]) -> Ref | None:
         known = [self.known(ref) for ref in operands]

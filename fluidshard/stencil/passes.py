@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fluidshard.stencil.graph import HERE, Offset, Ref, Stencil, moved
+from fluidshard.stencil.graph import HERE, Offset, Ref, Stencil, Stored, moved
 
 
 class Box(NamedTuple):
@@ -66,13 +66,24 @@ def split_into_passes(stencil: Stencil) -> list[Pass]:
     """
     nodes, boxes = stencil.nodes, needs(stencil)
     computed = [node.from_field and node.op != "field" for node in nodes]
+    stored = {n: node.payload for n, node in enumerate(nodes) if isinstance(node.payload, Stored)}
     depth: list[int] = []
-    for node in nodes:
-        steps = (depth[n] + (at != HERE and computed[n]) for n, at in node.operands)
+    deepest: dict[int | None, int] = {}
+
+    def ready(n: int) -> int:
+        return deepest.get(stored[n].group, depth[n]) if n in stored else depth[n]
+
+    for n, node in enumerate(nodes):
+        steps = (
+            ready(m) + (m in stored or (at != HERE and computed[m])) for m, at in node.operands
+        )
         depth.append(max(steps, default=0))
-    roots = {n: depth[n] for node in nodes for n, at in node.operands if at != HERE and computed[n]}
+        if n in stored and (mark := stored[n].group) is not None:
+            deepest[mark] = max(depth[n], deepest.get(mark, 0))
+    shifted = [n for node in nodes for n, at in node.operands if at != HERE and computed[n]]
+    roots = {n: ready(n) for n in (*shifted, *stored)}
     results = (*stencil.outputs, *stencil.maxima, *stencil.sums)
-    last = max(depth[n] for n in results)
+    last = max(map(ready, results))
     roots = dict.fromkeys(results, last) | roots
 
     passes: list[Pass] = []

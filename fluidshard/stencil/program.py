@@ -1,6 +1,6 @@
 """What a target offers: stencils and halo copies, on blocks laid out as it likes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -45,10 +45,25 @@ class Copy(NamedTuple):
     flag: int
 
 
+Send = Callable[..., Sequence[jax.Array]]
+
+
+def changed(apply: Callable[..., Any], copy: Copy, value: Any, about: Any = None) -> Any:
+    """A value after a copy's change; or its derivative, given the value that it is `about`."""
+    for op in copy.change:
+        if about is None or op == "neg":
+            value = apply(op, value)
+        else:
+            assert op == "abs"
+            value = apply("mul", value, apply("sign", about))
+        about = None if about is None else apply(op, about)
+    return value
+
+
 def window(stencil: Stencil, halo: Box, extent: Any) -> tuple[Any, Any]:
     """The first cell that a stencil is applied to, and how many, along each axis.
 
-    They are the valid cells, or one side's ghosts; and none if `extent` is zero.
+    They are the valid cells, those and the halo, or one side's ghosts; and none if `extent` is zero.
     """
     xp = jnp if isinstance(extent, jax.Array) else np
     extent = xp.asarray(extent, np.int32)
@@ -72,6 +87,7 @@ class Program(Protocol):
     """Runs stencils on one kind of device and one size of block."""
 
     frame: Frame
+    reach: Box  # the halo that blocks have room for
     in_place: bool  # whether `apply` fills the block that it is lent, and nothing else
     on_host: bool  # whether `unpack` takes a NumPy view of a block, and gives one
     rounds: int  # of work to queue before looking at a result, which stalls a GPU
@@ -102,8 +118,24 @@ class Program(Protocol):
     def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
         """Another block like this one, or with so many fields, with undefined contents."""
 
-    def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
-        """Make the copies, axis by axis. Along one axis, no plane is both read and written."""
+    def copy(
+        self,
+        block: jax.Array,
+        copies: tuple[Copy, ...],
+        flags: jax.Array,
+        about: jax.Array | None = None,
+        back: bool = False,
+    ) -> jax.Array:
+        """Make the copies, axis by axis. Along one axis, no plane is both read and written.
+
+        For derivatives, the changes are taken `about` another block, and `back` is the transpose.
+        """
+
+    def relay(
+        self, block: jax.Array, axis: int, ends: Any, depths: tuple[int, ...], send: Send
+    ) -> jax.Array:
+        """Cut slabs out at `ends[0]`, and paste in at `ends[1]` what `send` gives for them."""
+        return self.paste(block, axis, ends[1], send(*self.cut(block, axis, ends[0], depths)))
 
     def cut(
         self, block: jax.Array, axis: int, starts: jax.Array, depths: tuple[int, ...]

@@ -55,15 +55,13 @@ def trace(
     results = [walker.refs[whole(r).item()] for r in walker.walk(jaxpr, inputs)]
     targets = [(b, i) for b, block in enumerate(shapes.blocks) for i in range(len(block))]
     count, maxima = len(targets), len(shapes.maxima)
-    nodes, roots = graph.pruned(
-        [
-            graph.result(graph.apply("convert_element_type", dtype if i < count else DOUBLE, ref))
-            for i, ref in enumerate(results)
-        ]
-    )
+    roots = [
+        graph.result(graph.apply("convert_element_type", dtype if i < count else DOUBLE, ref))
+        for i, ref in enumerate(results)
+    ]
     return Stencil(
         function,
-        nodes,
+        nodes=(),
         outputs=tuple(roots[:count]),
         targets=tuple(targets),
         extras=(*extras, *[HERE] * count)[:count],
@@ -74,4 +72,4 @@ def trace(
         dtype=dtype,
         ghosts=ghosts,
         tables=tuple(walker.tables),
-    )
+    ).within(graph)

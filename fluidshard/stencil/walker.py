@@ -20,8 +20,9 @@ from fluidshard.stencil.graph import EVERY_AXIS, HERE, Graph, Node, Ref
 PROBE = (10007, 10009, 10037)
 _LONGEST_UNROLLED = 64
 _MOST_PRODUCTS = 600  # in a matrix product, per cell
-_IDENTITIES = {"copy", "copy_p", "stop_gradient", "optimization_barrier", "name", "real"}
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+_IDENTITIES = {"copy", "copy_p", "optimization_barrier", "name", "real"}
+_OWN_RULES = {"custom_jvp_call", "custom_vjp_call"}
+_CALLS = {"jit", "closed_call", "checkpoint", "remat2", *_OWN_RULES}
 _REDUCTIONS = {f"reduce_{op}": op for op in ("max", "min", "and", "or")} | {
     "reduce_sum": "add",
     "reduce_prod": "mul",
@@ -72,6 +73,12 @@ def _grid_axes(variable: Any) -> list[int]:
 def _sums_over_the_grid(product: Any) -> bool:
     summed = product.params["dimension_numbers"][0][0]
     return any(product.invars[0].aval.shape[d] in PROBE for d in summed)
+
+
+def _is_jaxs(body: Any) -> bool:
+    """JAX's own rules give the true derivative, as the graph does. A user's may mean another."""
+    source = getattr(body, "jaxpr", body).debug_info.func_filename or ""
+    return source.startswith(jax.__path__[0])
 
 
 def whole(value: Any) -> np.ndarray:
@@ -132,6 +139,8 @@ class Walker:
 
     def equation(self, eqn: Any, args: list[Any]) -> Any:
         name, params = eqn.primitive.name, eqn.params
+        if name in _OWN_RULES and not _is_jaxs(params["call_jaxpr"]):
+            return self.opaque(eqn, [whole(arg) for arg in args])
         if name in _CALLS:
             return self.walk(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], args)
         if name == "concatenate":
@@ -220,7 +229,7 @@ class Walker:
         name = eqn.primitive.name
         on_grid = any(map(_grid_axes, [*eqn.invars, *eqn.outvars]))
         if on_grid and not (
-            name in _ELEMENTWISE | _ALONG_AXES | {"while", "scan"}
+            name in _ELEMENTWISE | _ALONG_AXES | {"while", "scan", *_OWN_RULES}
             or (name in _LOOKUPS and not _grid_axes(eqn.invars[0]) and _grid_axes(eqn.invars[1]))
             or (name == "dot_general" and not _sums_over_the_grid(eqn))
         ):

@@ -13,13 +13,13 @@ from jax import lax
 
 from fluidshard.stencil.graph import HERE, Node, Ref, Results, Stencil
 from fluidshard.stencil.passes import Box, split_into_passes
-from fluidshard.stencil.program import Copy, Frame, Program, along, window, with_tables
+from fluidshard.stencil.program import Copy, Frame, Program, along, changed, window, with_tables
 
 _RENAMED = {op: f"bitwise_{op}" for op in ("and", "or", "xor", "not")}
 _TEMPORARY_BLOCKS = 14
 
 
-class XlaProgram:
+class XlaProgram(Program):
     """Blocks of `size` cells per axis. Rolls wrap, so the lower halo lies at the far end."""
 
     in_place, on_host, rounds = False, False, 1
@@ -27,7 +27,7 @@ class XlaProgram:
     def __init__(
         self, stencils: Sequence[Stencil], size: Sequence[int], halo: Box, platform: str
     ) -> None:
-        self.dtype, self.halo, self.platform = stencils[0].dtype, halo, platform
+        self.dtype, self.reach, self.platform = stencils[0].dtype, halo, platform
         self.frame = Frame((0, 1, 2), HERE, tuple(size))
 
     def describe(self) -> str:
@@ -38,7 +38,7 @@ class XlaProgram:
         return _TEMPORARY_BLOCKS * block
 
     def positions(self, axis: int) -> np.ndarray:
-        size, low = self.frame.size[axis], self.halo.low[axis]
+        size, low = self.frame.size[axis], self.reach.low[axis]
         return (np.arange(size) - low) % size + low
 
     def pack(self, fields: Sequence[jax.Array]) -> jax.Array:
@@ -63,15 +63,24 @@ class XlaProgram:
     def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
         return jnp.zeros_like(block, shape=self.frame.shape(fields or len(block)))
 
-    def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
+    def copy(
+        self,
+        block: jax.Array,
+        copies: tuple[Copy, ...],
+        flags: jax.Array,
+        about: jax.Array | None = None,
+        back: bool = False,
+    ) -> jax.Array:
         """Masked rolls, which cost a sharded array nothing but halo-sized permutes."""
+        if back:
+            return jax.vjp(lambda b: self.copy(b, copies, flags, about), block)[1](block)[0]
         for axis in sorted({copy.axis for copy in copies}):
             shape = [len(block), *(n if a == axis else 1 for a, n in enumerate(self.frame.size))]
             masks: dict[Any, np.ndarray] = defaultdict(functools.partial(np.zeros, shape, bool))
             for copy in (copy for copy in copies if copy.axis == axis):
-                mask = masks[copy.to - copy.source, copy.change, copy.flag]
+                mask = masks[copy._replace(field=0, to=copy.to - copy.source, source=0)]
                 mask.reshape(len(block), -1)[copy.field, self.frame.index(axis, copy.to)] = True
-            fill = functools.partial(_masked_rolls, block, axis, masks, flags)
+            fill = functools.partial(_masked_rolls, block, about, masks, flags)
             (block,) = self._fence(flags[0] >= 0, fill, [block])
         return block
 
@@ -107,7 +116,7 @@ class XlaProgram:
         else:
             fence = functools.partial(self._fence, extent[0] >= 0)
             results = _replay(stencil, blocks, profiles, with_tables(stencil, scalars), fence)
-        return in_window(self, stencil, self.halo, results, extent, into)
+        return in_window(self, stencil, self.reach, results, extent, into)
 
     def _fence(self, always: jax.Array, compute: Callable[[], Any], shapes: Any) -> Any:
         """`compute()`, out of reach of fusion with its readers.
@@ -119,6 +128,16 @@ class XlaProgram:
         return lax.cond(always, compute, lambda: [jnp.zeros(s.shape, s.dtype) for s in shapes])
 
 
+def covered(frame: Frame, start: Any, count: Any) -> jax.Array:
+    """Which values of a view belong to so many cells from `start` onwards."""
+    x, y, z = (
+        (lax.broadcasted_iota(np.int32, frame.size, a) - frame.origin[a] - start[a]) % n < count[a]
+        for a, n in enumerate(frame.size)
+    )
+    inside: jax.Array = x & y & z
+    return inside
+
+
 def in_window(
     program: Program,
     stencil: Stencil,
@@ -128,12 +147,8 @@ def in_window(
     into: Sequence[jax.Array],
 ) -> Results:
     """What `Program.apply` gives, from what a stencil's function gives on `Program.views`."""
-    (start, count), frame = window(stencil, halo, extent), program.frame
-    x, y, z = (
-        (lax.broadcasted_iota(np.int32, frame.size, a) - frame.origin[a] - start[a]) % n < count[a]
-        for a, n in enumerate(frame.size)
-    )
-    inside = x & y & z
+    frame = program.frame
+    inside = covered(frame, *window(stencil, halo, extent))
     made = [program.block_of(outputs) for outputs in results.blocks]
     if stencil.ghosts or (program.in_place and into):
         written = inside.transpose(frame.order) if stencil.ghosts else extent[0] > 0
@@ -146,13 +161,17 @@ def in_window(
 
 
 def _masked_rolls(
-    block: jax.Array, axis: int, masks: dict[Any, np.ndarray], flags: jax.Array
+    block: jax.Array, about: Any, masks: dict[Copy, np.ndarray], flags: jax.Array
 ) -> list[jax.Array]:
     filled = block
-    rolled = functools.cache(lambda distance: jnp.roll(block, distance, 1 + axis))
-    for (distance, change, flag), mask in masks.items():
-        value = functools.reduce(lambda x, op: getattr(lax, op)(x), change, rolled(distance))
-        filled = jnp.where(mask & (flags[flag] != 0), value, filled)
+
+    @functools.cache
+    def rolled(distance: int, axis: int) -> Any:
+        return jax.tree.map(lambda b: jnp.roll(b, distance, 1 + axis), (block, about))
+
+    for copy, mask in masks.items():
+        value = changed(lambda op, *x: getattr(lax, op)(*x), copy, *rolled(copy.to, copy.axis))
+        filled = jnp.where(mask & (flags[copy.flag] != 0), value, filled)
     return [filled]
 
 

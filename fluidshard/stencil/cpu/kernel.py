@@ -11,8 +11,8 @@ from llvmlite import ir
 from fluidshard.stencil.arithmetic import DOUBLE, Arithmetic, call, suffix
 from fluidshard.stencil.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.cpu import native
-from fluidshard.stencil.cpu.gates import Gate
 from fluidshard.stencil.cpu.schedule import LINE, Schedule, Stream
+from fluidshard.stencil.gates import Gate
 from fluidshard.stencil.graph import HERE, Offset, Ref, moved
 from fluidshard.stencil.passes import Pass
 

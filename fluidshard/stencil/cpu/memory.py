@@ -12,6 +12,7 @@ from llvmlite import ir
 
 from fluidshard.stencil.arithmetic import Arithmetic, call
 from fluidshard.stencil.builder import INDEX, INT, POINTER, VOID, Builder
+from fluidshard.stencil.copies import emit_copies
 from fluidshard.stencil.cpu import native
 from fluidshard.stencil.program import Copy, Frame
 
@@ -45,13 +46,22 @@ def empty(shape: tuple[int, ...], like: jax.Array) -> jax.Array:
 
 @functools.cache
 def copier(
-    frame: Frame, dtype: np.dtype, copies: tuple[Copy, ...], lanes: int, threads: int
+    frame: Frame,
+    dtype: np.dtype,
+    copies: tuple[Copy, ...],
+    lanes: int,
+    threads: int,
+    about: int,
+    back: bool,
 ) -> str:
-    """A handler that takes flags and a block, and makes the copies in place, a field per task."""
+    """A handler that makes the copies in place, a field per task.
+
+    It takes flags, a block, and `about` more of them.
+    """
     shape, item = frame.shape(1)[1:], dtype.itemsize
     fields = sorted({copy.field for copy in copies})
 
-    def emit_axis(b: Builder, field: Any, flags: Any, axis: int, copies: list[Copy]) -> None:
+    def emit_axis(b: Builder, blocks: Any, flags: Any, axis: int, copies: list[Copy]) -> None:
         d = frame.dimension(axis) - 1
         plane = item * math.prod(shape[d + 1 :])
         width = 1 << min(lanes, plane // item).bit_length() - 1
@@ -64,23 +74,25 @@ def copier(
                 with b.if_then(wanted[flag]), b.loop(0, plane, step) as inner:
                     # The last vector overlaps the one before, rather than the next plane.
                     inner = b.select(b.less(inner, plane - step), inner, INDEX(plane - step))
-                    start = b.at(field, outer, inner)
-                    for copy in group:
-                        source = plane * frame.index(axis, copy.source)
-                        value = b.read(math_.vector(dtype), start, source)
-                        for op in copy.change:
-                            value = math_.apply(op, dtype, [value])
-                        b.write(value, start, plane * frame.index(axis, copy.to))
+                    starts = [b.at(block, outer, inner) for block in blocks]
+
+                    def place(block: int, _: int, cell: int, starts: Any = starts) -> Any:
+                        return b.at(starts[block], plane * frame.index(axis, cell))
+
+                    emit_copies(math_, dtype, list(group), place, about, back)
 
     def emit(b: Builder, arguments: list[Any], results: list[Any], task: Any, _: Any) -> None:
         for number, field in enumerate(fields):
             with b.if_then(b.icmp_signed("==", task, INDEX(number))):
-                start = b.at(results[0], field * item * math.prod(shape))
-                for axis in range(3):
+                blocks = (results[0], *arguments[2:])
+                starts = [b.at(block, field * item * math.prod(shape)) for block in blocks]
+                for axis in range(3)[:: -1 if back else 1]:
                     if along := [c for c in copies if (c.field, c.axis) == (field, axis)]:
-                        emit_axis(b, start, arguments[0], axis, sorted(along, key=lambda c: c.flag))
+                        emit_axis(
+                            b, starts, arguments[0], axis, sorted(along, key=lambda c: c.flag)
+                        )
 
-    return native.build(emit, arguments=1, results=1, tasks=len(fields), threads=threads)
+    return native.build(emit, arguments=2 + about, results=1, tasks=len(fields), threads=threads)
 
 
 @functools.cache

@@ -36,16 +36,17 @@ class CpuProgram(FusedProgram):
         halo: Box,
         threads: int,
         lanes: int | None = None,
+        slack: bool = False,
     ) -> None:
         self.lanes = lanes or machine.vector_bytes() // stencils[0].dtype.itemsize
-        super().__init__(stencils, capacity, halo, self.lanes)
+        super().__init__(stencils, capacity, halo, self.lanes, slack)
         self.schedule = functools.cache(lambda s: Schedule(s, self.lanes, self.span(s)[2]))
         schedules = [self.schedule(self.turned(stencil)) for stencil in self.stencils]
         self.most_threads = threads
         self.threads = max(map(self._threads, schedules))
         room = self.room(schedule.touched() for schedule in schedules)
         self.overrun = max(schedule.overrun for schedule in schedules)
-        self.overrun += 2 * int(np.abs(halo).max())
+        self.overrun += 2 * int(np.abs(halo).max() + self.slack.max())
         origin = [-low for low in room.low]
         # Odd sizes keep the fields, planes and rows off each other's cache sets.
         size = [
@@ -60,6 +61,7 @@ class CpuProgram(FusedProgram):
         # Vectors may run over into the next row, so only the two ends of a block need a margin.
         outer = next((d for d in range(2) if size[d] > 1), 2)
         margin = 1 + math.ceil((self.overrun + self.lanes) / math.prod(size[outer + 1 :]))
+        margin += int(self.slack[outer])
         origin[outer] += margin
         size[outer] += 2 * margin
         self.lay_out(origin, size)
@@ -80,16 +82,23 @@ class CpuProgram(FusedProgram):
         return block
 
     def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
-        return memory.empty(self.frame.shape(fields or len(block)), block)
+        return memory.empty(self.frame.shape(fields or len(block)), lax.stop_gradient(block))
 
-    def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
+    def copy(
+        self,
+        block: jax.Array,
+        copies: tuple[Copy, ...],
+        flags: jax.Array,
+        about: jax.Array | None = None,
+        back: bool = False,
+    ) -> jax.Array:
         if not copies:
             return block
         values = sum(math.prod(self.frame.size) // self.frame.size[copy.axis] for copy in copies)
         threads = max(1, min(self.threads, values // _VALUES_PER_THREAD))
-        return _in_place(
-            memory.copier(self.frame, self.dtype, copies, self.lanes, threads), flags, block
-        )
+        others = [] if about is None else [about]
+        name = memory.copier(self.frame, self.dtype, copies, self.lanes, threads, len(others), back)
+        return _in_place(name, flags, block, *others)
 
     def cut(
         self, block: jax.Array, axis: int, starts: jax.Array, depths: tuple[int, ...]

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fluidshard.stencil.cpu.gates import find_gates
 from fluidshard.stencil.elementary import FUNCTIONS
+from fluidshard.stencil.gates import find_gates
 from fluidshard.stencil.graph import HERE, Stencil
 from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_into_passes
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fluidshard.stencil.arithmetic import Arithmetic
 from fluidshard.stencil.builder import INDEX, INT, Builder
+from fluidshard.stencil.copies import emit_copies
 from fluidshard.stencil.gpu.kernel import digits
 from fluidshard.stencil.gpu.launch import Buffer, Launch
 from fluidshard.stencil.program import Copy, Frame
@@ -28,29 +29,25 @@ def _for_each(name: str, shape: tuple[int, ...], work: Any) -> Launch:
 
 
 @functools.cache
-def copier(frame: Frame, dtype: np.dtype, copies: tuple[Copy, ...]) -> Launch:
-    """Takes flags and a block, and makes copies that are all along one axis."""
+def copier(
+    frame: Frame, dtype: np.dtype, copies: tuple[Copy, ...], about: int, back: bool
+) -> Launch:
+    """Takes flags, a block and `about` more, and makes copies that are all along one axis."""
     shape, item, axis = frame.shape(1), dtype.itemsize, copies[0].axis
     d = frame.dimension(axis)
     plane = math.prod(shape[d + 1 :])
 
     def work(b: Builder, buffers: list[Buffer], outer: Any, inner: Any) -> None:
-        (flags, block), math_ = buffers, Arithmetic(b, 1)
+        (flags, *blocks), math_ = buffers, Arithmetic(b, 1)
         start = b.total((outer, item * plane * shape[d]), (inner, item))
 
-        def place(field: int, cell: int) -> tuple[Any, ...]:
-            return item, start, item * (field * math.prod(shape) + plane * frame.index(axis, cell))
+        def place(block: int, field: int, cell: int) -> Any:
+            fixed = field * math.prod(shape) + plane * frame.index(axis, cell)
+            return blocks[block].address(item, start, item * fixed)
 
         for flag, some in itertools.groupby(sorted(copies, key=lambda c: c.flag), lambda c: c.flag):
             with b.if_then(b.icmp_signed("!=", flags.load(INT, 4, 4 * flag), INT(0))):
-                # All loads come first, so that they are in flight together.
-                loaded = [
-                    (c, block.load(math_.vector(dtype), *place(c.field, c.source))) for c in some
-                ]
-                for copy, value in loaded:
-                    for op in copy.change:
-                        value = math_.apply(op, dtype, [value])
-                    block.store(value, *place(copy.field, copy.to))
+                emit_copies(math_, dtype, list(some), place, about, back)
 
     return _for_each("halo_copy", (math.prod(shape[:d]), plane), work)
 

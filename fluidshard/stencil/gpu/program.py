@@ -25,12 +25,15 @@ class GpuProgram(FusedProgram):
 
     on_host, rounds = False, 4
 
-    def __init__(self, stencils: Sequence[Stencil], capacity: Sequence[int], halo: Box) -> None:
+    def __init__(
+        self, stencils: Sequence[Stencil], capacity: Sequence[int], halo: Box, slack: bool = False
+    ) -> None:
         item = stencils[0].dtype.itemsize
-        super().__init__(stencils, capacity, halo, _LINE // item)
+        super().__init__(stencils, capacity, halo, _LINE // item, slack)
         self.schedule = functools.cache(lambda stencil: Schedule(stencil, self.span(stencil)))
         self.schedules = [self.schedule(self.turned(stencil)) for stencil in self.stencils]
         room = self.room(schedule.touched() for schedule in self.schedules)
+        room = Box(*map(tuple, np.add(room, [-self.slack, self.slack]).tolist()))
         needed = hull(box for stencil in self.stencils for box in needs(stencil))
         self.overrun = 2 * int(np.abs(needed).max() + np.abs(room).max())
         size = (self.cells + np.subtract(room.high, room.low)).tolist()
@@ -61,10 +64,19 @@ class GpuProgram(FusedProgram):
     def spare(self, block: jax.Array, fields: int | None = None) -> jax.Array:
         return jnp.zeros_like(block, shape=self.frame.shape(fields or len(block)))
 
-    def copy(self, block: jax.Array, copies: tuple[Copy, ...], flags: jax.Array) -> jax.Array:
-        for axis in sorted({copy.axis for copy in copies}):
+    def copy(
+        self,
+        block: jax.Array,
+        copies: tuple[Copy, ...],
+        flags: jax.Array,
+        about: jax.Array | None = None,
+        back: bool = False,
+    ) -> jax.Array:
+        others = [] if about is None else [about]
+        for axis in sorted({copy.axis for copy in copies}, reverse=back):
             along = tuple(copy for copy in copies if copy.axis == axis)
-            block = self._in_place(memory.copier(self.frame, self.dtype, along), flags, block)
+            kernel = memory.copier(self.frame, self.dtype, along, len(others), back)
+            block = self._in_place(kernel, flags, block, *others)
         return block
 
     def cut(
