@@ -145,30 +145,28 @@ def test_a_users_own_methods_run_fused(model, state):
 
 
 def test_a_solver_that_cannot_be_fused_runs_through_xla_unless_fusing_is_demanded():
-    def tabulated(left, right, physics):
-        return fs.hll(left, right, physics) * jnp.ones(4)[left.rho.astype(int)]
+    def special(left, right, physics):
+        return fs.hll(left, right, physics) * jnp.sign(jax.lax.lgamma(left.rho + 3))
 
     def model(**options):
         return fs.Model(fs.Grid(37), fs.Euler(), **options)
 
-    assert "only XLA can run gather" in model(riemann=tabulated).explain()
-    results = [after(model(riemann=r), swirl(False), steps=5) for r in (tabulated, fs.hll)]
+    assert "only XLA can run lgamma" in model(riemann=special).explain()
+    results = [after(model(riemann=r), swirl(False), steps=5) for r in (special, fs.hll)]
     assert_same(*results, 1e-13)
-    with pytest.raises(ValueError, match=r"fused.*gather"):
-        model(riemann=tabulated, kernel="fused").explain()
+    with pytest.raises(ValueError, match=r"fused.*lgamma"):
+        model(riemann=special, kernel="fused").explain()
 
 
 def test_an_unphysical_run_names_step_time_cell_and_variable():
-    def unlimited(q, axis):
-        slope = (jnp.roll(q, -1, axis) - jnp.roll(q, 1, axis)) / 4
-        return q - slope, q + slope
+    def spoiling(gas, at):
+        return fs.Rates(heating=jnp.where((at.t > 0.01) & (abs(at.x - 0.505) < 1e-3), jnp.nan, 0))
 
-    problem = fs.problems.tube(fs.Gas(rho=1, p=1000), fs.Gas(rho=1, p=0.01), fs.Euler(1.4), 1)
-    model = problem.model(reconstruction=unlimited)
-    pattern = r"step 3, time [\d.e-]+: (density|pressure) .* in cell \[(199|20\d)\] \(x = 0\.[45]"
+    model = fs.Model(fs.Grid(100), fs.Euler(1.4), sources=spoiling)
+    pattern = r"step 5, time [\d.e-]+: pressure .* in cell \[50\] \(x = 0\.505\)"
     with pytest.raises(fs.UnphysicalError, match=pattern) as caught:
-        fs.evolve(model, model.state(problem.initial), until=1)
-    assert caught.value.state.step == 3
+        fs.evolve(model, model.state(fs.Gas(rho=1, p=1)), until=1)
+    assert caught.value.state.step == 5
 
 
 def planted(state, name, value):

@@ -1,6 +1,7 @@
 """Stored files, through our reader and other people's."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -132,9 +133,12 @@ def version_1_run(directory, until):
         bump = at.x * (1 - at.x) * at.y * (1 - at.y)
         return fs.Gas(rho=1 + at.x, p=1 + at.y, v=(at.y, 0.5, 0), B=(0, 0, 1), A=(0, 0, bump))
 
+    # In these files, every face beyond the side has the field of the side itself.
+    outflow = replace(fs.outflow, image=lambda distance: distance % 2)
     model = fs.Model(fs.Grid((6, 4)), fs.MHD(1.4), boundaries={"x": fs.outflow})
+    as_written = fs.Model(model.grid, model.physics, boundaries={"x": outflow})
     result = fs.run(model, initial, until=until, directory=directory, snapshots=fs.Every(time=0.1))
-    return result, after(model, initial, until=0.1)
+    return result, after(as_written, initial, until=0.1)
 
 
 def test_format_version_1_opens_and_resumes(tmp_path):

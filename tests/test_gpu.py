@@ -76,7 +76,7 @@ def test_the_other_methods(magnetic, methods):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("magnetic", "methods"), schemes(), ids=str)
+@pytest.mark.parametrize(("magnetic", "methods"), list(schemes()), ids=str)
 def test_every_scheme(magnetic, methods):
     compare(magnetic, (9, 7, 18), boundaries=MIXED, **methods)
 
@@ -110,7 +110,7 @@ def test_the_schedule_solves_each_face_once_and_its_ptx_rounds_every_operation()
         block = jax.ShapeDtypeStruct(program.frame.shape(8), np.float32)
         jax.eval_shape(
             lambda b, extent: program.apply(
-                engine.stencils.stage(1), [b, b], place.profiles, np.ones(2), extent, [b]
+                engine.stencils.stages[1], [b, b], place.profiles, np.ones(2), extent, [b]
             ),
             block,
             place.extent,

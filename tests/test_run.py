@@ -298,10 +298,13 @@ def test_durations_as_people_type_them(duration):
 @pytest.mark.parametrize("kernel", ["fused", "xla"])
 def test_an_unphysical_run_leaves_its_last_good_state(run, tmp_path, kernel):
     def apart(at):
-        v = np.where(at.x < 0.5, -30, 30)
-        return fs.Gas(rho=1, p=1e-6, v=(v, v, 0))
+        return fs.Gas(rho=1, p=1, v=(at.x - 0.5, 0, 0))
 
-    using = fs.Model(fs.Grid(32), fs.Euler(1.4), boundaries=fs.outflow, kernel=kernel)
+    def spoiling(gas, at):
+        return fs.Rates(heating=(0.03 - at.t) ** 0.5)
+
+    options = {"boundaries": fs.outflow, "sources": spoiling, "kernel": kernel}
+    using = fs.Model(fs.Grid(32), fs.Euler(1.4), **options)
     with pytest.raises(fs.UnphysicalError, match=r"last_good\.h5") as caught:
         run(initial=apart, using=using)
     kept = fs.open(tmp_path).latest()

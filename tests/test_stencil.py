@@ -178,7 +178,7 @@ def test_local_operations_without_a_node_are_named_and_run_by_xla():
         table = jnp.array([1.0, 5.0, 2.0])[(3 * jnp.roll(a, 1, 0)).astype(int)]
         return Results([[table, jax.lax.lgamma(b), jnp.sort(blocks[0], 0)[1] + c]])
 
-    assert trace(function, blocks=[3], axes=[0], dtype=float).opaque == ["gather", "lgamma", "sort"]
+    assert trace(function, blocks=[3], axes=[0], dtype=float).opaque == ["lgamma", "sort"]
     check(function, (9, 1, 1), xla, tolerance=1e-13)
 
 
