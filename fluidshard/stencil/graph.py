@@ -46,6 +46,7 @@ class Stored(NamedTuple):
     """The payload of a `copy` that ends a pass. Those of one group end theirs together."""
 
     group: int | None
+    support: Any  # the box, around the stencil's window, outside which the value is zero
 
 
 def moved(at: Offset, by: Offset) -> Offset:

@@ -22,8 +22,8 @@ def hull(boxes: Iterable[Box]) -> Box:
     return Box(tuple(map(min, zip(*lows, strict=True))), tuple(map(max, zip(*highs, strict=True))))
 
 
-def needs(stencil: Stencil) -> list[Box]:
-    """For each node, the cells in which it must be right."""
+def needs(stencil: Stencil, clipped: bool = False) -> list[Box]:
+    """For each node, the cells in which it must be right; if `clipped`, and may not be zero."""
     wanted: list[set[Box]] = [set() for _ in stencil.nodes]
     for n, extra in zip(stencil.outputs, stencil.extras, strict=True):
         wanted[n].add(Box(HERE, extra))
@@ -31,10 +31,17 @@ def needs(stencil: Stencil) -> list[Box]:
         wanted[n].add(Box())
     boxes = []
     for node, readers in zip(reversed(stencil.nodes), reversed(wanted), strict=True):
-        boxes.append(hull(readers))
+        zero = clipped and isinstance(node.payload, Stored)
+        boxes.append(node.payload.support if zero else hull(readers))
         for n, at in node.operands:
             wanted[n].add(boxes[-1].shifted(at))
     return boxes[::-1]
+
+
+def supports(stencil: Stencil) -> list[Box] | None:
+    """What `needs` gives around the whole window, if that is less than around a part of it."""
+    bounded = any(isinstance(node.payload, Stored) for node in stencil.nodes)
+    return needs(stencil, clipped=True) if bounded else None
 
 
 def reach(stencil: Stencil) -> dict[tuple[int, int], Box]:

@@ -7,7 +7,7 @@ in cache for so long, and stores only the cotangents that leave it.
 """
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +18,9 @@ from fluidshard.stencil.arithmetic import DOUBLE
 from fluidshard.stencil.calculus.slopes import Calculus, Term, entries, varying
 from fluidshard.stencil.gates import find_gates
 from fluidshard.stencil.graph import EVERY_AXIS, HERE, WITH_HALO, Node, Ref, Stencil, Stored
-from fluidshard.stencil.passes import Box, Pass, needs, split_into_passes
+from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_into_passes
+
+_LONG = 400  # operations in a pass
 
 
 class Adjoint(NamedTuple):
@@ -47,8 +49,9 @@ def adjoint(
     count: int,
     sizes: Sequence[int],
     bounded: Sequence[int],
+    halo: Box,
 ) -> Adjoint:
-    """For `count` scalars, of which some vary, and blocks of so many fields.
+    """For `count` scalars, of which some vary, and blocks of so many fields with this halo.
 
     Along the axes that are not `bounded`, rolls wrap and every cell is valid.
     """
@@ -56,20 +59,48 @@ def adjoint(
     outputs, sums = tuple(stencil.outputs[i] for i in kept), () if kept else stencil.sums
     stencil = replace(stencil, outputs=outputs, extras=stencil.extras[: len(kept)], sums=sums)
     stencil = replace(stencil, maxima=()).within(Calculus(stencil).graph)
-    return _Reversal(stencil, scalars, count, bounded).finished(sizes)
+    return _Reversal(stencil, scalars, count, bounded, halo).finished(sizes)
+
+
+def _untangled(stencil: Stencil, passes: list[Pass], boxes: list[Box]) -> list[Pass]:
+    """Long passes that hold several pieces of work, cut into what those share and each of them.
+
+    Undoing a pass keeps most of its values alive at once, so a long one spills them all.
+    """
+    read, result = {ref.node for sweep in passes for ref in sweep.reads}, []
+    for sweep in passes:
+        cones: dict[int, set[int]] = {}
+        for n in sweep.body if len(sweep.body) > _LONG else ():
+            cones[n] = {n}.union(*(cones.get(m, ()) for m, _ in stencil.nodes[n].operands))
+        pieces: list[set[int]] = []
+        for cone in sorted((cones[n] for n in cones if n in read), key=len, reverse=True):
+            if near := [piece for piece in pieces if 2 * len(piece & cone) > len(cone)]:
+                near[0] |= cone
+            else:
+                pieces.append(set(cone))
+        counts = Counter(n for piece in pieces for n in piece)
+        shared = {n for n, count in counts.items() if count > 1}
+        bodies = [shared, *(piece - shared for piece in pieces), set(sweep.body) - set(counts)]
+        result += [make_pass(stencil, body, boxes) for body in bodies if body]
+    return result
 
 
 class _Reversal(Calculus):
     def __init__(
-        self, stencil: Stencil, scalars: Collection[int], count: int, bounded: Sequence[int]
+        self,
+        stencil: Stencil,
+        scalars: Collection[int],
+        count: int,
+        bounded: Sequence[int],
+        halo: Box,
     ) -> None:
         super().__init__(stencil)
         self.stencil, self.scalars, self.count, self.bounded = stencil, scalars, count, bounded
-        self.moves, passes = varying(stencil, scalars), split_into_passes(stencil)
+        self.moves, self.boxes, self.halo = varying(stencil, scalars), needs(stencil), halo
+        passes = _untangled(stencil, split_into_passes(stencil), self.boxes)
         gates = [gate for some in find_gates(stencil, passes).values() for gate in some]
         self.gated = {n: gate.condition for gate in gates for n in gate.work}
         self.selects = {n for gate in gates for n in gate.selects}
-        self.boxes = needs(stencil)
         self.arrived: dict[int, list[Term]] = defaultdict(list)  # from other passes
         self.sums: list[tuple[int, int]] = []  # each scalar, and a node to add up for it
         self.inside, self.plain = functools.cache(self._inside), list[bool]()
@@ -140,11 +171,14 @@ class _Reversal(Calculus):
             term = self.total(self._gathered(inner.pop(ref)))
             for operand, pair in self._handed_on(ref, x, ref, term, None):
                 inner[operand].append(pair)
-        self.sums = [(i, self._stored(n, number, alone=True)) for i, n in self.sums]
+        self.sums = [(i, self._stored(n, None, sweep.box)) for i, n in self.sums]
         for (n, at), pairs in inner.items():
             term = self.total(self._gathered(pairs))
-            node = self._stored(self.graph.result(term.ref), number, self._plain(term.ref))
-            self.arrived[n].append(term._replace(ref=self.shifted(Ref(node), np.negative(at))))
+            group, box = None if self._plain(term.ref) else number, hull(r.box for r, _ in pairs)
+            node = self._stored(self.graph.result(term.ref), group, box)
+            self.arrived[n].append(
+                term._replace(ref=self.shifted(Ref(node), [-step for step in at]))
+            )
 
     def _handed_on(
         self, ref: Ref, x: Sequence[Ref], y: Ref, term: Term, region: _Region | None
@@ -207,10 +241,12 @@ class _Reversal(Calculus):
         op = "le" if entry == 0 else "ge" if entry == length - 1 else "eq"
         return self.test(op, index, self.number(entry, index))
 
-    def _stored(self, n: int, group: int, alone: bool) -> int:
+    def _stored(self, n: int, group: int | None, box: Box) -> int:
         if isinstance(self.nodes[n].payload, Stored):
             return n
-        mark = Stored(None if alone else group)
+        # The window of a side's ghosts reaches to the end of the halo.
+        support = box if self.stencil.ghosts else np.subtract(box, self.halo).tolist()
+        mark = Stored(group, Box(*map(tuple, support)))
         return self.graph.apply("copy", self.nodes[n].dtype, Ref(n), payload=mark).node
 
     def _plain(self, ref: Ref) -> bool:

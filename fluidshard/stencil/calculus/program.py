@@ -151,7 +151,9 @@ class Differentiable:
         def backwards(kept: Any, given: Results) -> Any:
             (blocks, scalars), seeds = kept, list(given.blocks[:1])
             values, sizes = with_tables(stencil, scalars), tuple(map(len, blocks))
-            derived = _adjoint(stencil, self.scalars, len(values), sizes, self.bounded)
+            derived = _adjoint(
+                stencil, self.scalars, len(values), sizes, self.bounded, program.reach
+            )
             corners = jnp.where(count.min() > 0, jnp.append(start, start + count), np.nan)
             into, like = [], (*seeds, *blocks)[0]
             for block in derived.blocks:

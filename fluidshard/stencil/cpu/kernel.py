@@ -13,8 +13,8 @@ from fluidshard.stencil.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.cpu import native
 from fluidshard.stencil.cpu.schedule import LINE, Schedule, Stream
 from fluidshard.stencil.gates import Gate
-from fluidshard.stencil.graph import HERE, Offset, Ref, moved
-from fluidshard.stencil.passes import Pass
+from fluidshard.stencil.graph import HERE, Offset, Ref, Stored, moved
+from fluidshard.stencil.passes import Box, Pass
 
 # A tile is described to the passes by three integers of each kind, at these byte offsets.
 _START, _SIZE, _LAST = 0, 24, 48
@@ -61,12 +61,13 @@ class Kernel:
     ) -> None:
         (window, *inputs), (reduced, scratch, *output) = arguments, results
         scratch, tile = b.at(scratch, (thread, self.scratch_bytes)), b.reserve(72)
-        sizes, filled = [], []
+        sizes, filled, margins = [], [], []
         for d, full in enumerate(self.tile):
             number = b.udiv(task, INDEX(math.prod(self.tiles[d + 1 :])))
             start = b.total((b.urem(number, INDEX(self.tiles[d])), full))
             first, count = (b.sext(b.read(INT, window, 4 * i), INDEX) for i in (d, 3 + d))
-            left, start = b.sub(count, start), b.add(first, start)
+            margins.append((b.neg(start), left := b.sub(count, start)))
+            start = b.add(first, start)
             last = b.less(left, full + 1)
             sizes.append(b.select(last, left, INDEX(full)))
             filled.append(b.less(0, left))
@@ -85,10 +86,12 @@ class Kernel:
         ):
             for p in self.schedule.passes:
                 row = [b.total(*pair) for pair in zip((x, y), self.schedule.lead[p], strict=True)]
-                inside = [b.less(p.box.low[d] - 1, row[d]) for d in range(2)]
-                inside += [b.less(row[d], b.total(sizes[d], p.box.high[d])) for d in range(2)]
-                with b.if_then(functools.reduce(b.and_, inside)):
-                    b.call(_Row(self, p, b.module, len(pointers)).emit(), [*row, *pointers])
+                with b.if_then(_within(b, row, [(0, size) for size in sizes], p.box)):
+                    work = _Row(self, p, b.module, len(pointers)).emit()
+                    if support := self.schedule.support[p]:
+                        zeros = _Row(self, p, b.module, len(pointers)).emit(zeros=True)
+                        work = b.select(_within(b, row, margins, support), work, zeros)
+                    b.call(work, [*row, *pointers])
         single = Arithmetic(b, 1)
         for i, (_, op, _) in enumerate(reductions):
             running = self.running(b, scratch, i)
@@ -98,6 +101,12 @@ class Kernel:
             for other in others:
                 value = single.apply(op, DOUBLE, [value, other])
             b.write(value, reduced, (task, 8 * len(reductions)), 8 * i)
+
+
+def _within(b: Builder, row: list[Any], ends: list[Any], box: Box) -> Any:
+    tests = [b.less(b.total(ends[d][0], box.low[d] - 1), row[d]) for d in range(2)]
+    tests += [b.less(row[d], b.total(ends[d][1], box.high[d])) for d in range(2)]
+    return functools.reduce(b.and_, tests)
 
 
 class _Row:
@@ -120,7 +129,8 @@ class _Row:
         self.gates = {n: gate for gate in gates for n in gate.selects}
         self.gated = {n for gate in gates for n in gate.work}
 
-    def emit(self) -> Any:
+    def emit(self, zeros: bool = False) -> Any:
+        """With `zeros`, for a row outside the pass's support."""
         b, kernel, sweep = self.b, self.kernel, self.sweep
         self.size = [b.read(INDEX, self.tile, _SIZE + 8 * d) for d in range(3)]
         self.cell = [
@@ -133,18 +143,22 @@ class _Row:
         with b.loop(
             kernel.schedule.start(sweep), b.total(self.size[2], sweep.box.high[2]), kernel.lanes
         ) as self.z:
-            for stream in kernel.prefetches[sweep]:
-                self.prefetch(stream)
-            for n in (n for n in sweep.body if n not in self.gated):
-                value = self.value(Ref(n))
-                if n in kernel.storage.places:
-                    value = self.math.convert(
-                        value, self.nodes[n].dtype, kernel.schedule.stored_as(n)
-                    )
-                    b.store(value, self.in_ring(n, HERE), align=1)
-            self.emit_results()
+            if zeros:
+                for n in (n for n in sweep.body if isinstance(self.nodes[n].payload, Stored)):
+                    self.keep(n, self.math.constant(0, self.nodes[n].dtype))
+            else:
+                for stream in kernel.prefetches[sweep]:
+                    self.prefetch(stream)
+                for n in (n for n in sweep.body if n not in self.gated):
+                    self.keep(n, self.value(Ref(n)))
+                self.emit_results()
         b.ret_void()
         return b.function
+
+    def keep(self, n: int, value: Any) -> None:
+        if n in self.kernel.storage.places:
+            value = self.math.convert(value, self.nodes[n].dtype, self.kernel.schedule.stored_as(n))
+            self.b.store(value, self.in_ring(n, HERE), align=1)
 
     def before_loop(self) -> Any:
         """A context in which code is emitted once for the row."""

@@ -18,6 +18,7 @@ from fluidshard.stencil.passes import Box
 from fluidshard.stencil.program import Copy
 
 _CACHE_BYTES = 2560 << 10  # for the rings of one thread
+_USUAL_NODES = 1000
 _ALIGNED_ROW = 8  # vectors; a shorter row is not worth padding
 _ROW_BYTES = 8192  # at most
 _WORK_PER_THREAD = 40_000  # vector operations that repay waking a thread
@@ -163,10 +164,11 @@ def _tile(schedule: Schedule, cells: tuple[int, ...], threads: int) -> tuple[int
         return math.ceil(tasks / threads) * schedule.cost(tile)
 
     fewest = math.ceil(cells[2] * schedule.stencil.dtype.itemsize / _ROW_BYTES)
-    sections = []
+    # A long stencil has more rows to keep, and more time to fetch them.
+    sections, room = [], _CACHE_BYTES * max(1, len(schedule.stencil.nodes) // _USUAL_NODES)
     for width in cuts(cells[2], [*range(fewest, fewest + 4), 4 * fewest], schedule.lanes):
         low, high = (schedule.storage((1, height, width)).size for height in (1, 2))
-        tallest = max(4, 1 + (_CACHE_BYTES - low) // max(1, high - low))
+        tallest = max(4, 1 + (room - low) // max(1, high - low))
         least = math.ceil(cells[1] / tallest)
         sections += [(height, width) for height in cuts(cells[1], range(least, least + 3))]
     depths = cuts(cells[0], [k for k in range(1, threads + 1) if threads % k == 0])

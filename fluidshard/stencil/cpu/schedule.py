@@ -16,13 +16,14 @@ import numpy as np
 from fluidshard.stencil.elementary import FUNCTIONS
 from fluidshard.stencil.gates import find_gates
 from fluidshard.stencil.graph import HERE, Stencil
-from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_into_passes
+from fluidshard.stencil.passes import Box, Pass, hull, make_pass, needs, split_into_passes, supports
 
 LINE = 64  # bytes in a cache line
 _SMALL_PASS = 160  # operations; up to here, passes that can share a loop do
 # In cycles; other operations take about 3.
 _LATENCY = {"div": 14, "sqrt": 20, "lookup": 20} | dict.fromkeys(FUNCTIONS, 60)
-_LONGEST_CHAIN = 170  # cycles
+# In cycles, by the bytes in a vector. Processors with narrow vectors also look less far ahead.
+_LONGEST_CHAIN = {64: 170, 32: 110}
 Row = tuple[int, int]
 
 
@@ -56,7 +57,11 @@ class Schedule:
         boxes = needs(stencil)
         merged = _merge(stencil, _pull_forward(stencil, split_into_passes(stencil), boxes), boxes)
         rare = {n for gates in find_gates(stencil, merged).values() for g in gates for n in g.work}
-        self.passes = [part for sweep in merged for part in _shorten(stencil, sweep, boxes, rare)]
+        most = _LONGEST_CHAIN[64 if lanes * stencil.dtype.itemsize >= 64 else 32]
+        self.passes = [part for p in merged for part in _shorten(stencil, p, boxes, rare, most)]
+        # The rows of a window in which a pass can matter, if that is not in all of them.
+        limits = supports(stencil)
+        self.support = {p: limits and hull(limits[n] for n in p.body) for p in self.passes}
         self.gates = find_gates(stencil, self.passes)
         # The operations that every vector takes.
         self.work = {p: len(p.body) - sum(len(g.work) for g in self.gates[p]) for p in self.passes}
@@ -210,7 +215,9 @@ def _merge(stencil: Stencil, passes: list[Pass], boxes: list[Box]) -> list[Pass]
     return [sweep for sweep, _ in merged]
 
 
-def _shorten(stencil: Stencil, sweep: Pass, boxes: list[Box], rare: Container[int]) -> list[Pass]:
+def _shorten(
+    stencil: Stencil, sweep: Pass, boxes: list[Box], rare: Container[int], most: int
+) -> list[Pass]:
     """Cut a long chain of dependent operations into passes, and interleave a short pass's chains.
 
     A processor overlaps only what is close together. One turn of HLLD's loop is too long to
@@ -223,7 +230,7 @@ def _shorten(stencil: Stencil, sweep: Pass, boxes: list[Box], rare: Container[in
             if m in remaining:
                 remaining[m] = max(remaining[m], remaining[n])
     longest = max(remaining.values())
-    parts = math.ceil(longest / _LONGEST_CHAIN)
+    parts = math.ceil(longest / most)
     if parts == 1:
         return [Pass(sorted(sweep.body, key=lambda n: -remaining[n]), sweep.reads, sweep.box)]
     groups: dict[int, list[int]] = defaultdict(list)
