@@ -55,6 +55,14 @@ class Domain:
             results = [function()] if self.backend.process == 0 else []
         return self.collect(results)[0]
 
+    def require_one_process(self, what: str) -> None:
+        if self.backend.processes > 1:
+            raise NotImplementedError(
+                f"{what} need the whole grid in one process, not on {self.backend.processes}; "
+                "run one process with fs.ShardMap() on several devices, or give each rank a model "
+                "of its own with fs.ensemble"
+            )
+
     def extra(self, field: Field) -> Offset:
         return field.extra(self.grid.axes)
 

@@ -16,7 +16,7 @@ from fluidshard.gas import Gas
 from fluidshard.grid import AXES
 from fluidshard.physics.arrays import Array, namespace, turned, vector
 from fluidshard.physics.equations import Physics
-from fluidshard.state import State, at_time, distribute
+from fluidshard.state import State, at_time, distribute, traced
 from fluidshard.stencil.graph import HERE
 
 # The div B that round-off can explain, relative to the largest field over the cell's width.
@@ -52,6 +52,8 @@ def initial_state(
     boxes = [domain.layout.box(block) for block in domain.blocks]
     with domain.together():
         blocks = [_block(setup, physics, sampler, box) for box in boxes if all(box)]
+    if traced(blocks):
+        domain.require_one_process("initial data under grad, vmap or jit")
     rows = domain.collect(block[1:] for block in blocks)
     xp = namespace(*(peaks for peaks, _ in rows))
     thinnest, densest, coldest, hottest, coolness, strongest = xp.stack([p for p, _ in rows]).max(0)
@@ -163,7 +165,7 @@ def _settle_faces(
 
 
 def _refuse(value: Any, condition: Array, message: str) -> Any:
-    if isinstance(condition, jax.core.Tracer):
+    if traced(condition):
         return eqx.error_if(value, condition, message)
     if condition:
         raise ValueError(message)

@@ -19,6 +19,7 @@ from fluidshard.gas import Gas, components, require_complete
 from fluidshard.grid import AXES, Points
 from fluidshard.physics.arrays import Array, namespace
 from fluidshard.physics.equations import Physics
+from fluidshard.state import traced
 
 
 class UserSampler:
@@ -35,7 +36,7 @@ class UserSampler:
         self.physics = physics
         self.grid, self.periodic = domain.grid, domain.layout.periodic
         self.divided = domain.layout.count > 1
-        if isinstance(initial, Gas) and domain.backend.processes > 1:
+        if isinstance(initial, Gas) and domain.backend.processes > 1 and not traced(initial):
             arrays = (np.asarray(leaf, float, order="C") for leaf in jax.tree.leaves(initial))
             if len(set(domain.collect([tuple(zlib.crc32(a.data) for a in arrays)]))) > 1:
                 raise ValueError(
@@ -174,7 +175,7 @@ class UserSampler:
             index = tuple(pick(len(r)) for r in box)
             again = self._call([2 * np.array(r[i]) + 1 for r, i in zip(box, index, strict=True)])
             for all_, some in zip(*map(jax.tree.leaves, (gas, again)), strict=True):
-                if any(isinstance(values, jax.core.Tracer) for values in (all_, some)):
+                if traced((all_, some)):
                     continue
                 wanted = np.asarray(all_, float)
                 wanted = wanted[..., *index[: min(wanted.ndim, self.grid.ndim)]]
@@ -196,8 +197,7 @@ class UserSampler:
 
     def _array(self, values: Any, name: str, shape: Sequence[int], field: bool = False) -> Array:
         """`values` as a float64 array of three axes that broadcasts to `shape`."""
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-        array, wanted = (jnp if traced else np).asarray(values), tuple(shape[: self.grid.ndim])
+        array, wanted = (jnp if traced(values) else np).asarray(values), tuple(shape[: self.grid.ndim])
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{name} must be real numbers, not {values!r:.60}")
         if array.ndim and (

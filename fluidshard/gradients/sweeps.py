@@ -10,7 +10,6 @@ from jax import lax
 
 from fluidshard.gradients.checkpoints import in_reverse
 from fluidshard.halos import Place
-from fluidshard.parallel import MPI
 from fluidshard.stages import Care, Inputs
 from fluidshard.start import Start
 from fluidshard.stencil.calculus.program import Differentiable
@@ -223,11 +222,7 @@ def _fastest(stencils: Any) -> Any:
 
 @functools.lru_cache(maxsize=32)
 def sweeps(stepper: Stepper, flags: tuple[bool, ...]) -> Sweeps:
-    if isinstance(stepper.backend, MPI) and stepper.layout.count > 1:
-        raise NotImplementedError(
-            "evolve has no derivative on several ranks of fs.MPI(); use parallel=fs.ShardMap(), "
-            "which also spans the processes of a launcher"
-        )
+    stepper.setup.domain.require_one_process("derivatives of evolve")
     return Sweeps(_with_slack(stepper), flags)
 
 

@@ -42,11 +42,21 @@ class Node(NamedTuple):
         return np.frombuffer(self.payload, self.dtype)[0]
 
 
+class Box(NamedTuple):
+    """A region, as offsets of its two corners from those of the valid cells."""
+
+    low: Offset = HERE
+    high: Offset = HERE
+
+    def shifted(self, by: Offset) -> "Box":
+        return Box(moved(self.low, by), moved(self.high, by))
+
+
 class Stored(NamedTuple):
     """The payload of a `copy` that ends a pass. Those of one group end theirs together."""
 
     group: int | None
-    support: Any  # the box, around the stencil's window, outside which the value is zero
+    support: Box  # around the stencil's window, outside which the value is zero
 
 
 def moved(at: Offset, by: Offset) -> Offset:
@@ -107,9 +117,15 @@ class Stencil:
         def turn(at: Offset) -> Offset:
             return tuple(at[axis] for axis in order)
 
+        def payload(old: Any) -> Any:
+            if not isinstance(old, Stored):
+                return old
+            return Stored(old.group, Box(*map(turn, old.support)))
+
         nodes = tuple(
             node._replace(
                 operands=tuple(Ref(n, turn(at)) for n, at in node.operands),
+                payload=payload(node.payload),
                 axes=frozenset(map(order.index, node.axes)),
             )
             for node in self.nodes

@@ -2,19 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from fluidshard.stencil.graph import HERE, Offset, Ref, Stencil, Stored, moved
-
-
-class Box(NamedTuple):
-    """A region, as offsets of its two corners from those of the valid cells."""
-
-    low: Offset = HERE
-    high: Offset = HERE
-
-    def shifted(self, by: Offset) -> "Box":
-        return Box(moved(self.low, by), moved(self.high, by))
+from fluidshard.stencil.graph import HERE, Box, Ref, Stencil, Stored
 
 
 def hull(boxes: Iterable[Box]) -> Box:

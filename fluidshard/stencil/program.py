@@ -63,7 +63,7 @@ def changed(apply: Callable[..., Any], copy: Copy, value: Any, about: Any = None
 def window(stencil: Stencil, halo: Box, extent: Any) -> tuple[Any, Any]:
     """The first cell that a stencil is applied to, and how many, along each axis.
 
-    They are the valid cells, those and the halo, or one side's ghosts; and none if `extent` is zero.
+    They are the valid cells, those and the halo, or a side's ghosts; and none if `extent` is zero.
     """
     xp = jnp if isinstance(extent, jax.Array) else np
     extent = xp.asarray(extent, np.int32)

@@ -142,7 +142,9 @@ class _Row:
         )
         with b.loop(
             kernel.schedule.start(sweep), b.total(self.size[2], sweep.box.high[2]), kernel.lanes
-        ) as self.z:
+        ) as z:
+            # Hidden from LLVM, which would spend most of its time on giving each address a counter.
+            self.z = b.asm(ir.FunctionType(INDEX, [INDEX]), "", "=r,0", [z], side_effect=False)
             if zeros:
                 for n in (n for n in sweep.body if isinstance(self.nodes[n].payload, Stored)):
                     self.keep(n, self.math.constant(0, self.nodes[n].dtype))

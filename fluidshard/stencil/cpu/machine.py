@@ -17,6 +17,7 @@ def host() -> tuple[str, str]:
     """This processor's name and features."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
