@@ -16,7 +16,7 @@ from fluidshard.parallel.layout import Layout
 from fluidshard.scheme import Stencils, digit_bits
 from fluidshard.stages import Care, Scalars
 from fluidshard.stencil.graph import Results, Stencil
-from fluidshard.stencil.program import Program
+from fluidshard.stencil.program import Program, along
 
 
 class Forcing:
@@ -68,7 +68,10 @@ class Forcing:
             if due and name in stencils.means:
                 scalars = self._with_means(name, blocks, place, scalars, extent)
             if name in stencils.rates:
-                stencil = stencils.rates[name][number > 0]
+                stencil, blocks["filled"] = (
+                    stencils.rates[name][number > 0],
+                    self._filled(number, extent),
+                )
                 (blocks["rates", name],), *_ = self._apply(stencil, blocks, place, scalars, extent)
         return scalars
 
@@ -99,6 +102,16 @@ class Forcing:
     ) -> Results:
         inputs = [blocks[name] for name in self.stencils.reads[stencil]]
         return self.program.apply(stencil, inputs, place.profiles, scalars.packed(), extent, into)
+
+    def _filled(self, number: int, extent: Any) -> jax.Array:
+        """A block that is 1 in the valid cells and in a stage's halo."""
+        frame, filled = self.program.frame, extent[0] > 0
+        for axis, (low, high) in enumerate(
+            zip(*self.stencils.halo("previous", number)[0], strict=True)
+        ):
+            place = (np.arange(frame.size[axis]) - frame.origin[axis] - low) % frame.size[axis]
+            filled = filled & along(place < extent[axis] + high - low, axis)
+        return self.program.block_of([filled])
 
     def _after(self, scalars: Scalars, done: jax.Array) -> Scalars:
         """Whatever a hook computes depends on the units, so its messages will wait for `done`."""

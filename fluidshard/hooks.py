@@ -11,6 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 
 from fluidshard.fields import Units, squeezed
 from fluidshard.gas import Gas, components, require_complete
@@ -18,6 +19,7 @@ from fluidshard.grid import AXES, Grid, noise
 from fluidshard.physics.arrays import Array, vector
 from fluidshard.physics.equations import Physics
 from fluidshard.physics.sources import Rates, Source
+from fluidshard.stencil.walker import PROBE
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Hooks:
     @classmethod
     def of(cls, model: Any) -> "Hooks | None":
         leaves, structure = jax.tree.flatten(_tree(model))
-        if structure == jax.tree.structure(((), {})):
+        if _tree(model) == ((), {}):
             return None
         fixed = [jax.ShapeDtypeStruct(x.shape, x.dtype) if eqx.is_array(x) else x for x in leaves]
         return cls(structure, tuple(fixed), model.grid)
@@ -132,9 +134,8 @@ class At:
         """
         if isolated is None:
             isolated = [not wraps for wraps in self.periodic[: self.grid.ndim]]
-        return self._transforms().poisson(
-            source, tuple(np.broadcast_to(isolated, self.grid.ndim).tolist())
-        )
+        flags = tuple(np.ravel(isolated).tolist()) if np.ndim(isolated) else isolated
+        return self._transforms().poisson(source, flags)
 
     def convolve(self, field: Array, multiplier: Callable[..., Array]) -> Array:
         """In `Source.fields`: `field` with each mode times `multiplier(kx, ky, kz)`."""
@@ -160,10 +161,19 @@ def calling(what: str) -> Iterator[None]:
         error.add_note(
             f"{what} is called with blocks of any size, so it cannot use an array of the whole "
             "grid; work such values out from at.x, at.y and at.z"
-            if "100" in str(error) and "shape" in str(error)
+            if any(str(cells) in str(error) for cells in PROBE)
             else f"This is in {what}."
         )
         raise
+
+
+def literals(jaxpr: Any) -> Iterator[bytes]:
+    """The plain numbers in traced code."""
+    for equation in jaxpr.eqns:
+        yield from (np.asarray(v.val).tobytes() for v in equation.invars if isinstance(v, Literal))
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from literals(inner)
 
 
 @dataclass(frozen=True)
@@ -245,6 +255,7 @@ class Translator:
 
         density, per_time = root * root, 1 / self.time
         pressure = density * speed * speed
+        inverse = None if given.dt is None else 1 / jnp.abs(jnp.asarray(given.dt, float))
         return Rates(
             acceleration=three(given.acceleration, "acceleration", speed * per_time),
             gravity=three(given.gravity, "gravity", speed * per_time),
@@ -260,7 +271,5 @@ class Translator:
             ),
             energy_flux=three(given.energy_flux, "energy_flux", pressure * speed),
             emf=three(given.emf, "emf", root * speed * speed),
-            dt=None
-            if given.dt is None
-            else self.taken(1 / self.on_grid(given.dt, "dt"), "dt", per_time),
+            dt=one(inverse, "dt", per_time),
         )

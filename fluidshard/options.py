@@ -69,14 +69,22 @@ def courant_number(cfl: Any, grid: Grid) -> Any:
     return value
 
 
-def function_of_gas(given: Any, what: str) -> Any:
-    """A source or a boundary function as a pytree, whose arrays are traced and the rest fixed."""
+def function_of_gas(given: Any, what: str, form: str = "f(gas, at)") -> Any:
+    """A user's function as a pytree, whose arrays and floats are traced and the rest fixed."""
     if isinstance(given, type) or not callable(given):
         made = f"; make one, as in {given.__name__}(...)" if isinstance(given, type) else ""
-        raise TypeError(
-            f"{what} is a function f(gas, at) or an equinox module, not {given!r}{made}"
-        )
-    tree = jax.tree_util.Partial(given) if jax.tree_util.all_leaves([given]) else given
+        raise TypeError(f"{what} is a function {form} or an equinox module, not {given!r}{made}")
+
+    def traced(leaf: Any) -> Any:
+        if eqx.is_array(leaf) and getattr(leaf.dtype, "kind", "?") not in "biufV":
+            raise TypeError(f"{what} can hold only real arrays, not one of {leaf.dtype}")
+        return np.array(leaf) if isinstance(leaf, float) else leaf
+
+    if type(given) is functools.partial:
+        given = jax.tree_util.Partial(given.func, *given.args, **given.keywords)
+    elif jax.tree_util.all_leaves([given]):
+        given = jax.tree_util.Partial(given)
+    tree = jax.tree.map(traced, given)
     try:
         hash((getattr(tree, "func", None), *eqx.filter(jax.tree.leaves(tree), eqx.is_array, True)))
     except TypeError:

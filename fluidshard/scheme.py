@@ -20,7 +20,7 @@ from fluidshard.stages import PROFILES, Care, Inputs, Moment, Scalars
 from fluidshard.stencil.graph import Results, Stencil, moved
 from fluidshard.stencil.passes import Box, hull, reach
 from fluidshard.stencil.trace import trace
-from fluidshard.stencil.walker import NotLocalError
+from fluidshard.stencil.walker import PROBE, NotLocalError
 
 _ROUNDER = 1.5 * 2**52
 
@@ -49,7 +49,8 @@ class Stencils:
         self.riemann = jax.jit(lambda *args: scheme.riemann(*args))
         self.profiles = PROFILES if scheme.hooks else PROFILES[:1]
         self.reads: dict[Stencil, tuple[Any, ...]] = {}  # the names of its blocks
-        self.sizes: dict[Any, int] = {"previous": count, "start": count, "marks": 1, "seen": 1}
+        self.sizes: dict[Any, int] = {"previous": count, "start": count}
+        self.sizes |= dict.fromkeys(["marks", "seen", "filled"], 1)
         self.not_local: NotLocalError | None = None  # why the reach is unknown, if it is
         # By source: the names of its fields and of its means, and the structure of its rates if
         # only XLA can work them out.
@@ -142,10 +143,12 @@ class Stencils:
                 lambda i: Results([list(i.blocks["previous"])]),
             )
         )
-        if not self._pointwise(made, faces=2):
+        values = functools.partial(Inputs.side_values, axis=axis, side=side)
+        if not self._pointwise(self._trace(values, ["previous"])):
             raise ValueError(
                 "a boundary function sees one cell at a time, so it cannot use jnp.roll"
             )
+        self._refuse_sizes("a boundary function", values, ["previous"])
         return made, copy
 
     def _find_outputs(self, name: str) -> None:
@@ -177,31 +180,65 @@ class Stencils:
             structures.append(structure)
             return Results([leaves])
 
-        def limit(inputs: Inputs) -> Results:
-            return Results([jax.tree.leaves(inputs.limit(name, inputs.previous))])
+        def limit(blank: float, inputs: Inputs) -> Results:
+            return Results([jax.tree.leaves(inputs.limit(name, inputs.previous, blank))])
 
-        stencil = self._trace(limit, ["previous"])
-        if not self._pointwise(stencil) or any(
-            node.op == "constant" and np.isnan(node.value) for node in stencil.nodes
-        ):
+        def split(inputs: Inputs) -> Results:
+            return Results([inputs.physics.to_fields(inputs.split(inputs.previous, 0, name))])
+
+        def every_hook(inputs: Inputs) -> Any:
+            wanted = (which for which in ("fields", "means") if name in getattr(self, which))
+            arrays = [inputs.arrays(name, which, transforms=_StandIn([])) for which in wanted]
+            return arrays, split(inputs), inputs.rates(name, inputs.previous)
+
+        one, other = (
+            self._trace(functools.partial(limit, x), ["previous"]) for x in (np.nan, 0.37)
+        )
+        constants = [{n.payload for n in s.nodes if n.op == "constant"} for s in (one, other)]
+        if not self._pointwise(one) or constants[0] != constants[1]:
             raise ValueError(
                 f"the dt of {name} may depend only on each cell's own gas, and on at.t"
             )
+        if not self._pointwise(self._trace(split, ["previous"])):
+            raise ValueError(f"{name}.split sees one cell at a time, so it cannot use jnp.roll")
         # Fluxes and EMFs are read on the upper faces too, and gravity as far as the pressure is.
         extras = [tuple(int(axis in self.scheme.axes) for axis in range(3))] * 64
         later = self._trace(functools.partial(rates, False), blocks, extras=extras)
+        self._refuse_sizes(name, every_hook, blocks)
         if later.opaque:
-            first = self._trace(functools.partial(rates, True), blocks, extras=extras)
+            first, later = (
+                self._trace(functools.partial(rates, flag), [*blocks, "filled"], extras=extras)
+                for flag in (True, False)
+            )
             self.rates[name], self.through_xla[name] = (first, later), structures[0]
             self.sizes["rates", name] = len(later.outputs)
+
+    def _refuse_sizes(self, who: str, work: Callable[[Inputs], Any], names: Sequence[Any]) -> None:
+        """A number that comes from an array's shape would be that of a block."""
+        axes, spec = self.scheme.axes, jax.ShapeDtypeStruct
+
+        def numbers(cells: int) -> list[bytes]:
+            shape = [cells if axis in axes else 1 for axis in range(3)]
+            traced = jax.make_jaxpr(lambda *given: work(self.inputs(names, *given)))(
+                [spec((self.sizes[name], *shape), self.scheme.dtype) for name in names],
+                [spec(np.where(np.arange(3) == a, cells, 1), float) for a in axes] * len(PROFILES),
+                spec((self.scalars.size,), float),
+            )
+            return list(hooks.literals(traced))
+
+        if numbers(PROBE[0]) != numbers(PROBE[1]):
+            raise ValueError(
+                f"{who} uses the size of an array, which is that of a block and not of the grid; "
+                "use at.grid.cells or at.grid.spacing"
+            )
 
     def _blocks_of(self, name: str) -> list[Any]:
         return ["previous", *[("fields", name)] * (name in self.fields)]
 
-    def _pointwise(self, stencil: Stencil, faces: int = 1) -> bool:
+    def _pointwise(self, stencil: Stencil) -> bool:
         """Whether it reads nothing but a cell's own values, which include its upper faces."""
-        low, high = hull([Box(), *reach(stencil).values()])
-        return min(low) == 0 and max(high) <= faces * self.scalars.physics.magnetic
+        own = [Box(high=field.extra(self.scheme.axes)) for field in self.scheme.fields]
+        return all(hull([box, own[i]]) == own[i] for (_, i), box in reach(stencil).items())
 
     def inputs(self, names: Iterable[Any], blocks: Any, profiles: Any, values: Any) -> Inputs:
         return Inputs(self, dict(zip(names, blocks, strict=True)), profiles, values)
@@ -226,7 +263,7 @@ class Stencils:
                 axes=scheme.axes,
                 dtype=scheme.dtype,
                 profiles=profiles,
-                scalars=sum(leaf.size for leaf in jax.tree.leaves(self.scalars)),
+                scalars=self.scalars.size,
                 **more,
             )
         except NotLocalError as error:

@@ -14,7 +14,7 @@ from fluidshard.fields import Units
 from fluidshard.gas import Gas, components
 from fluidshard.grid import AXES
 from fluidshard.physics import induction, repair, sources, update
-from fluidshard.physics.arrays import Array, vector
+from fluidshard.physics.arrays import Array, vector, where
 from fluidshard.physics.equations import Conserved, Physics
 from fluidshard.physics.faces import Methods
 from fluidshard.physics.reconstruction import constant
@@ -53,6 +53,10 @@ class Scalars(NamedTuple):
     physics: Physics
     moment: Moment | None
 
+    @property
+    def size(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self))
+
     def packed(self) -> Array:
         return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(self)])
 
@@ -70,7 +74,8 @@ class Inputs:
     """One call of a stencil's function. `plan` is the `Stencils` that it belongs to.
 
     The blocks are "previous" and "start" for the gas, "marks" and "seen" for bad cells, and for a
-    source `("fields", name)`, and `("rates", name)` if XLA has worked those out.
+    source `("fields", name)`, and `("rates", name)` if XLA has worked those out. For that
+    work, "filled" says which cells hold gas.
     """
 
     def __init__(
@@ -138,7 +143,12 @@ class Inputs:
         return Results(maxima=[rate, repair.cold(update.centred(u, self.axes), self.physics)])
 
     def seen(self, u: Conserved) -> Gas:
-        return self.user.gas(update.cell_gas(u, self.physics, self.axes), u.B)
+        gas = update.cell_gas(u, self.physics, self.axes)
+        if "filled" in self.blocks:
+            # XLA works on a block's spare room too, where a user's loop might never end.
+            calm = replace(jax.tree.map(jnp.zeros_like, gas), rho=1, p=1)
+            gas = where(self.blocks["filled"][0] > 0, gas, calm)
+        return self.user.gas(gas, u.B)
 
     def at(self, name: str | None = None, on: Mapping[int, str] = {}, **changes: Any) -> hooks.At:
         """For a source, if one is named. `on` moves the points along some axes, to a face."""
@@ -174,19 +184,21 @@ class Inputs:
             given = getattr(self.sources[name], which)(
                 self.seen(self.previous), self.at(name, **changes)
             )
+            if not isinstance(given, Mapping) or not given:
+                raise TypeError(f"{name}.{which} must return a dict of one or more arrays")
             return {key: self.user.on_grid(given[key], key) for key in sorted(given)}
 
     def rates(self, name: str, u: Conserved, **changes: Any) -> Rates:
         with hooks.calling(f"the source {name}"):
             return self.user.rates(self.sources[name](self.seen(u), self.at(name, **changes)), name)
 
-    def limit(self, name: str, u: Conserved) -> Array:
-        """1 / the longest step that a source allows. NaN stands for what it may not use."""
-        nowhere = jnp.full_like(self.user.shown(u.rho), np.nan)
+    def limit(self, name: str, u: Conserved, blank: float = np.nan) -> Array:
+        """1 / the longest step that a source allows. `blank` stands for what it may not use."""
+        nowhere = jnp.full_like(self.user.shown(u.rho), blank)
         fields = dict.fromkeys(self.plan.fields.get(name, ()), nowhere)
-        means = dict.fromkeys(self.plan.means.get(name, ()), np.nan)
-        memory = jax.tree.map(lambda a: jnp.full_like(a, np.nan), self.moment.memory.get(name, {}))
-        unknown = {"fields": fields, "means": means, "memory": memory, "dt": np.nan}
+        means = dict.fromkeys(self.plan.means.get(name, ()), blank)
+        memory = jax.tree.map(lambda a: jnp.full_like(a, blank), self.moment.memory.get(name, {}))
+        unknown = {"fields": fields, "means": means, "memory": memory, "dt": blank}
         return self.rates(name, u, t=self.moment.end, **unknown).dt
 
     def all_rates(self, u: Conserved) -> Rates:
@@ -206,10 +218,10 @@ class Inputs:
         ]
         return replace(rates, gravity=gravity)
 
-    def split(self, u: Conserved, half: int) -> Conserved:
+    def split(self, u: Conserved, half: int, only: str | None = None) -> Conserved:
         """The first or the second half step of the stiff sources (Strang 1968)."""
         for name, source in list(self.sources.items())[:: -1 if half else 1]:
-            if not hooks.hook(source, "split"):
+            if not hooks.hook(source, "split") or only not in (None, name):
                 continue
             dt, gas = 0.5 * self.moment.dt, self.seen(u)
             at = self.at(name, t=self.moment.start + half * dt, dt=dt, fields={}, means={})
@@ -226,6 +238,13 @@ class Inputs:
             gain = self.physics.conserved(replace(new, B=old.B)) - self.physics.conserved(old)
             u = replace(replace(u, B=None) + replace(gain, B=None), B=u.B)
         return u
+
+    def side_values(self, axis: int, side: int) -> Results:
+        """What a boundary function gives for a cell, to be examined."""
+        given = self.sides[axis, side](replace(self.seen(self.previous), faces=None), self.at())
+        vectors = (c for name in "vBA" for c in components(getattr(given, name), name))
+        values = jax.tree.leaves([given.rho, given.p, given.scalars, *vectors])
+        return Results([[self.user.on_grid(value, "each value") for value in values]])
 
     def boundary(self, axis: int, side: int) -> Results:
         """A user's values for ghosts that hold copies of the last cell.

@@ -28,22 +28,24 @@ def pdf(
     Args:
         data: A state, a snapshot, a checkpoint, or a run or its path, of which the latest time is
             taken. If a state is spread over processes, all must call this, and all get the result.
-        field: Any field of `plot`.
+        field: Any field of `plot`, or a passive scalar's name.
         weight: "volume" or "mass".
         bins: How many.
         range: The lowest and the highest value; by default those on the grid.
         log: Take the PDF of log10 of the field. By default for rho, p, temperature and beta.
         parallel: A backend to spread a file over. By default this process works alone.
     """
-    histogram = Histogram(field, weight=weight, bins=bins, range=range, log=log)
-    return histogram.of(cells_of(data, parallel))
+    cells = cells_of(data, parallel)
+    options: dict[str, Any] = {"weight": weight, "bins": bins, "range": range, "log": log}
+    return Histogram(cells.source.names, field, **options).of(cells)
 
 
 class Histogram:
-    """The checked options of `pdf`."""
+    """The checked options of `pdf`, for a gas that has these `variables`."""
 
     def __init__(
         self,
+        variables: Sequence[str],
         field: str = "rho",
         *,
         weight: str = "volume",
@@ -51,7 +53,8 @@ class Histogram:
         range: Sequence[float] | None = None,
         log: bool | None = None,
     ) -> None:
-        self.what, self.weight, self.bins = quantity(field), weight, whole_number(bins, "bins", 1)
+        self.what, self.weight = quantity(field, variables), weight
+        self.bins = whole_number(bins, "bins", 1)
         if weight not in ("volume", "mass"):
             raise ValueError(f'weight must be "volume" or "mass", not {weight!r}')
         if log not in (None, True, False):
@@ -72,7 +75,8 @@ class Histogram:
 
     def of(self, cells: Cells) -> PDF:
         low, high = self._extremes(cells) if self.range is None else self.range.astype(float)
-        edges = (np.geomspace if self.log else np.linspace)(low, high, self.bins + 1)
+        spaced: Any = np.geomspace if self.log else np.linspace
+        edges = spaced(low, high, self.bins + 1)
         steps = self._scaled(edges)
         # The highest bin includes its upper edge.
         borders, middle = np.append(edges[:-1], np.nextafter(high, np.inf)), steps.mean()

@@ -45,13 +45,13 @@ _VECTORS = (
 )
 
 
-def signal(field: str) -> Signal:
+def signal(field: str, variables: Sequence[str]) -> Signal:
     key = str(field).strip().lower()
     for vector in _VECTORS:
         if vector.name == {"v": "velocity"}.get(key, key):
             return vector
     try:
-        scalar = quantity(field)
+        scalar = quantity(field, variables)
     except ValueError as error:
         raise ValueError(f"{error}, {', '.join(vector.name for vector in _VECTORS)}") from None
     return Signal(scalar.name, scalar.label, [scalar.compute])
@@ -64,11 +64,12 @@ def spectrum(data: Any, field: str = "kinetic", *, parallel: Backend | None = No
         data: A state, a snapshot, a checkpoint, or a run or its path, of which the latest time is
             taken. If a state is spread over processes, all must call this, and all get the result.
         field: kinetic (of √rho v), velocity or magnetic, whose spectra integrate to the mean of
-            rho v²/2, v²/2 and B²/2; or any field of `plot`, which gives the mean of its square.
+            rho v²/2, v²/2 and B²/2; or any field of `plot` or passive scalar, which gives the mean
+            of its square.
         parallel: A backend to spread a file over. By default this process works alone.
     """
-    what = signal(field)
     cells = cells_of(data, parallel)
+    what = signal(field, cells.source.names)
     domain, grid = cells.domain, cells.domain.grid
     width, count = shells(grid)
     transform, program = _transform(domain.backend, domain.layout)

@@ -7,10 +7,11 @@ from typing import Any
 
 from fluidshard.analysis.cells import cells_of, placeholder, read_in_neighbours
 from fluidshard.analysis.distributions import Histogram
-from fluidshard.analysis.spectra import shells, signal, spectrum
+from fluidshard.analysis.spectra import Signal, shells, signal, spectrum
 from fluidshard.driver.schedules import schedule
 from fluidshard.host import HostState
 from fluidshard.io import directory as files
+from fluidshard.io.quantities import quantity
 from fluidshard.io.reader import DamagedFileError
 from fluidshard.io.statistics import STATISTICS, Measurements, read_statistics, write_statistics
 from fluidshard.model import Model
@@ -36,17 +37,31 @@ class Statistics:
         name: str = "statistics",
     ) -> None:
         self.when, self.name = schedule(when, "statistics"), files.series_name(name)
-        self.spectra = {what.name: what for what in map(signal, _several(spectra))}
-        wanted = [
-            Histogram(**p) if isinstance(p, Mapping) else Histogram(p) for p in _several(pdfs)
-        ]
-        self.pdfs = {h.what.name + "_by_mass" * (h.weight == "mass"): h for h in wanted}
-        if len(self.pdfs) < len(wanted):
-            raise ValueError("two PDFs of one field and weight each need a Statistics of their own")
+        self.spectra = _several(spectra)
+        self.pdfs = [p if isinstance(p, Mapping) else {"field": p} for p in _several(pdfs)]
         if not self.spectra and not self.pdfs:
             raise ValueError(
                 'there is nothing to measure; give spectra=["kinetic"] or pdfs=["rho"]'
             )
+        # Until there is a model, any name may be that of a scalar.
+        names = [str(name) for name in (*self.spectra, *(p.get("field") for p in self.pdfs))]
+        self.of([name for name in names if not _built_in(name)])
+
+    def of(self, variables: Sequence[str]) -> tuple[dict[str, Signal], dict[str, Histogram]]:
+        """What is measured in a gas with these variables, by the names that files use."""
+        signals = (signal(field, variables) for field in self.spectra)
+        histograms = (Histogram(variables, **options) for options in self.pdfs)
+        pdfs = {h.what.name + "_by_mass" * (h.weight == "mass"): h for h in histograms}
+        if len(pdfs) < len(self.pdfs):
+            raise ValueError("two PDFs of one field and weight each need a Statistics of their own")
+        return {what.name: what for what in signals}, pdfs
+
+
+def _built_in(field: str) -> bool:
+    try:
+        return bool(quantity(field))
+    except ValueError:
+        return False
 
 
 def _several(given: Any) -> list[Any]:
@@ -59,18 +74,19 @@ class StatisticsSeries:
     """Writes the files of one `Statistics`."""
 
     def __init__(self, wanted: Statistics, model: Model, directory: Path) -> None:
-        self.wanted, self.when, self.name = wanted, wanted.when, wanted.name
-        self.directory = directory
+        self.when, self.name, self.directory = wanted.when, wanted.name, directory
+        source = placeholder(model.grid, model.physics)
+        self.spectra, self.pdfs = wanted.of(source.names)
         # What cannot be measured is refused now, and not when the first file is due.
-        components = [c for what in wanted.spectra.values() for c in what.components]
-        for compute in (*components, *(histogram.compute for histogram in wanted.pdfs.values())):
-            read_in_neighbours(placeholder(model.grid, model.physics), compute)
+        components = [c for what in self.spectra.values() for c in what.components]
+        for compute in (*components, *(histogram.compute for histogram in self.pdfs.values())):
+            read_in_neighbours(source, compute)
         if wanted.spectra:
             shells(model.grid)
 
     def write(self, host: HostState, number: int, records: Mapping[str, Any]) -> None:
-        spectra = {name: spectrum(host, name) for name in self.wanted.spectra}
-        pdfs = {name: each.of(cells_of(host, None)) for name, each in self.wanted.pdfs.items()}
+        spectra = {name: spectrum(host, name) for name in self.spectra}
+        pdfs = {name: each.of(cells_of(host, None)) for name, each in self.pdfs.items()}
         measured = Measurements(host.time, host.step, spectra, pdfs)
         host.domain.on_first(lambda: self._publish(measured, number, records))
 

@@ -32,6 +32,7 @@ class Rates:
         energy_flux: A value for each axis, on the same faces.
         emf: An electric field, each component on the cell's lower edge along it.
         dt: The longest step that this source allows. It may depend only on each cell's own gas.
+            Its sign is ignored.
     """
 
     acceleration: Any = None

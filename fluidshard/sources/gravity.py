@@ -40,7 +40,9 @@ class Gravity(Source):
         if (acceleration is None) == (potential is None) or callable(acceleration):
             raise ValueError("Gravity takes either an acceleration (x, y, z), or potential=f(at)")
         self.acceleration = None if acceleration is None else _vector(acceleration, "acceleration")
-        self.potential = None if potential is None else function_of_gas(potential, "the potential")
+        self.potential = (
+            None if potential is None else function_of_gas(potential, "the potential", "f(at)")
+        )
 
     def __call__(self, gas: Gas, at: Any) -> Rates:
         def across_cell(axis: int) -> Array:

@@ -122,12 +122,17 @@ class Turbulence(Source):
         square = means["square"] - sum(f * means[f"force {name}"] for name, f in net.items())
         root = jnp.sqrt(work * work + 2 * square * at.dt * self.power)
         size = 2 * self.power / (work + jnp.where(work < 0, -root, root))
-        width = min(at.grid.spacing[axis] for axis in at.grid.axes)
         return Rates(
             acceleration=[size * (at.fields[a] - net[a]) if a in net else None for a in AXES],
-            # Cold gas at rest must not be kicked across a cell. Otherwise this is no limit.
-            dt=(gas.p / (0.1 * self.power)) + 0.1 * jnp.cbrt(width * width / self.power * gas.rho),
+            dt=self._longest_step(gas, at),
         )
+
+    def _longest_step(self, gas: Gas, at: Any) -> Array:
+        """Cold gas at rest must not be kicked across a cell. Once it moves, this is no limit."""
+        width = min(at.grid.spacing[axis] for axis in at.grid.axes)
+        kick = 0.1 * jnp.cbrt(width * width / self.power * gas.rho)
+        moving = sum(jnp.abs(gas.v[axis]) for axis in at.grid.axes) * (at.t * at.t / width)
+        return kick + moving + gas.p * (10 / self.power)
 
     def _modes(self, grid: Grid) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """Wavelengths in the box along each axis; and each mode's direction and weight."""
