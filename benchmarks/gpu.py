@@ -19,15 +19,14 @@ def compile_only(report):
 
     import fluidshard as fs
 
-    runs = [(*case, 1, {}) for case in CASES] + [("mhd", "float64", 4, {})]
-    for physics, dtype, count, options in runs:
+    for physics, dtype, count in [(*case, 1) for case in CASES] + [("mhd", "float64", 4)]:
         cells = (256, 256, 256) if count == 1 else (512, 512, 256)
         equations = fs.MHD() if physics == "mhd" else fs.Euler()
         model = fs.Model(
-            fs.Grid(cells), equations, dtype=dtype, kernel="fused", parallel=cards(count), **options
+            fs.Grid(cells), equations, dtype=dtype, kernel="fused", parallel=cards(count)
         )
-        facts, headline = inspect(model), (physics, dtype) == CASES[0] and not options
-        print(f"{physics}, {dtype}, 256^3 on each of {count} H100", *options.values())
+        facts, headline = inspect(model), (physics, dtype) == CASES[0]
+        print(f"{physics}, {dtype}, 256^3 on each of {count} H100")
         report.row("  fused kernels launched per step", facts["launches"], "", least=1)
         report.row("  registers, at most", facts["registers"], "")
         report.row("  spills", facts["spills"], "bytes", most=0)
@@ -45,6 +44,24 @@ def compile_only(report):
             report.row("  collective permutes per step", facts["permutes"], "", most=8)
             report.row("  all-reduces per step", facts["reductions"], "", most=1)
             report.row("  all-gathers and all-to-alls", facts["gathers"], "", most=0)
+
+    def wind(gas, at):
+        return fs.Gas(rho=1, p=1, v=(at.t, 0, 0), B=gas.B)
+
+    others = {
+        f"{method!r}" if wrap else method.__name__: {"reconstruction": method, "integrator": fs.rk3}
+        for plain in (fs.ppm, fs.weno_z)
+        for wrap, method in enumerate([plain, fs.Characteristic(plain)])
+    }
+    others["gravity, diffusion and a wind"] = {
+        "sources": [fs.Gravity((0, 0, -1)), fs.Viscosity(0.1), fs.Resistivity(0.1)],
+        "boundaries": {"x": (wind, fs.diode)},
+    }
+    print("mhd, float64, 256^3 on one H100, with")
+    for name, options in {**others, "care": {}}.items():
+        model = fs.Model(fs.Grid([256] * 3), fs.MHD(), kernel="fused", parallel=cards(1), **options)
+        facts = inspect(model, care=name == "care")
+        report.row(f"  {name}", facts["spills"], f"bytes spilled ({facts['registers']} registers)")
 
 
 def copy_bandwidth():

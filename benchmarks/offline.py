@@ -60,8 +60,8 @@ def assembled(ptx):
     return tuple(int(re.search(rf"(\d+) {w}", log)[1]) for w in ("registers", "bytes spill stores"))
 
 
-def inspect(model):
-    """Facts about the compiled time loop, per step and device."""
+def inspect(model, care=False):
+    """Facts about the compiled time loop, per step and device. With `care`, that loop's kernels."""
     engine = stepper(Setup.of(model))
     layout, program = engine.layout, engine.program
     sharding, place = SingleDeviceSharding(engine.device), engine.place_of(0)
@@ -71,7 +71,8 @@ def inspect(model):
             lambda a: jax.ShapeDtypeStruct((layout.count * len(a),), a.dtype, sharding=sharding),
             place,
         )
-    loop = compilation.compiled(engine, place, layout.count, sharding).advance
+    phases = compilation.compiled(engine, place._replace(tables={}), layout.count, sharding, care)
+    loop = phases.mend if care else phases.advance
     text, cells = loop.as_text(), math.prod(layout.capacity)
     lines = [line for line in text.splitlines() if f'"{TARGET}"' in line]
     sources = {re.search(r'kernel_data = "(.*?)", grid_x', line)[1] for line in lines}
@@ -81,9 +82,9 @@ def inspect(model):
     held, item = loop.memory_analysis(), program.dtype.itemsize
     halos = sum(
         2 * item * math.prod(program.frame.size) // program.frame.size[copy.axis]
-        for halo in engine.halos
+        for halo in engine.step.halos
         for copy in halo.copies
-    ) + 4 * sum(sum(halo.message_bytes()) for halo in engine.halos)
+    ) + 4 * sum(sum(halo.message_bytes()) for halo in engine.step.halos)
     stages = program.schedules[: len(model.integrator.stages)]
     taken = held.argument_size_in_bytes + held.output_size_in_bytes - held.alias_size_in_bytes
     state = cells * item * len(model.physics.fields)

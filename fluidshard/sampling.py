@@ -197,7 +197,10 @@ class UserSampler:
 
     def _array(self, values: Any, name: str, shape: Sequence[int], field: bool = False) -> Array:
         """`values` as a float64 array of three axes that broadcasts to `shape`."""
-        array, wanted = (jnp if traced(values) else np).asarray(values), tuple(shape[: self.grid.ndim])
+        array, wanted = (
+            (jnp if traced(values) else np).asarray(values),
+            tuple(shape[: self.grid.ndim]),
+        )
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{name} must be real numbers, not {values!r:.60}")
         if array.ndim and (

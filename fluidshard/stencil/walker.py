@@ -37,7 +37,6 @@ _MOVES: dict[str, Callable[..., Any]] = {
 }
 _ALONG_AXES = {"rev", "split", "unstack", "sort", "argmax", "argmin", "cumsum", "cumprod"}
 _ALONG_AXES |= {"cummax", "cummin", *_REDUCTIONS}
-_LOOKUPS = {"gather", "SearchSorted"}
 _ELEMENTWISE = {"lgamma", "digamma", "polygamma", "erf_inv", "igamma", "igammac", "nextafter"}
 _ELEMENTWISE |= {"bessel_i0e", "bessel_i1e", "round", "rem", "zeta", "bitcast_convert_type"}
 _ELEMENTWISE |= {"integer_pow", *OPERATIONS}
@@ -143,6 +142,10 @@ class Walker:
             return self.opaque(eqn, [whole(arg) for arg in args])
         if name in _CALLS:
             return self.walk(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], args)
+        if name == "call_hi_primitive":  # as in `searchsorted`
+            shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
+            call = jax.tree.unflatten(params["_prim"].in_tree, shapes)
+            return self.walk(jax.make_jaxpr(params["_prim"].expand)(*call), args)
         if name == "concatenate":
             return self.concatenate(eqn, args)
         args = [whole(arg) for arg in args]
@@ -197,7 +200,10 @@ class Walker:
         return array
 
     def pointwise(self, eqn: Any, *args: np.ndarray) -> np.ndarray | None:
-        name, dtype = eqn.primitive.name, eqn.outvars[0].aval.dtype
+        # The total order of a search differs from the usual one only for NaN and -0.
+        name, dtype = eqn.primitive.name.removesuffix("_to"), eqn.outvars[0].aval.dtype
+        if name == "div" and dtype.kind == "u" and np.all(self.known(args[1]) == 2):
+            return self.apply("shift_right_logical", dtype, args[0], self.constant(1, dtype))
         if name not in OPERATIONS or (name == "select_n" and eqn.invars[0].aval.dtype != bool):
             return None
         kind = getattr(eqn.invars[-1].aval.dtype, "kind", "?")  # a random key has none
@@ -230,7 +236,7 @@ class Walker:
         on_grid = any(map(_grid_axes, [*eqn.invars, *eqn.outvars]))
         if on_grid and not (
             name in _ELEMENTWISE | _ALONG_AXES | {"while", "scan", *_OWN_RULES}
-            or (name in _LOOKUPS and not _grid_axes(eqn.invars[0]) and _grid_axes(eqn.invars[1]))
+            or (name == "gather" and not _grid_axes(eqn.invars[0]) and _grid_axes(eqn.invars[1]))
             or (name == "dot_general" and not _sums_over_the_grid(eqn))
         ):
             raise NotLocalError(name)

@@ -42,8 +42,9 @@ class GpuProgram(FusedProgram):
         size[2] = multiple * math.ceil(size[2] / multiple)
         origin = [-low for low in room.low]
         outer = next((d for d in range(2) if size[d] > 1), 2)
-        origin[outer] += 1  # for stencils that come later
-        size[outer] += 2
+        # Stencils that come later may touch one more cell along every axis: over a plane in all.
+        origin[outer] += 2
+        size[outer] += 4
         self.lay_out(origin, size)
         self.kernels = functools.cache(self._kernels)
 
