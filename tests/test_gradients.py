@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import runpy
 from pathlib import Path
 
 import jax
@@ -244,3 +245,22 @@ def test_checkpoints_take_the_fewest_steps_that_can_be(steps, slots):
     repeats = next(t for t in range(1000) if math.comb(slots + t, t) >= steps)
     assert (left, wrong) == (-1, 0)
     assert taken == repeats * steps - math.comb(slots + repeats, slots + 1)
+
+
+@slow
+def test_a_function_may_close_over_what_varies():
+    def inner(strength):
+        def doubled(value, factor=2 * strength):
+            return factor * value
+
+        return {"sources": lambda gas, at: fs.Rates(heating=doubled(gas.rho) + strength)}
+
+    assert abs(check(objective(False, LINE, more=inner))[3]) > 1e-4
+
+
+@slow
+def test_the_examples_converge():
+    folder = Path(__file__).parents[1] / "simulations"
+    blast = runpy.run_path(str(folder / "fit_blast.py"))
+    np.testing.assert_allclose(blast["fit"].x, blast["truth"], 1e-3)
+    assert runpy.run_path(str(folder / "learn_cooling.py"))["error"] < 0.03

@@ -44,6 +44,13 @@ class Builder(ir.IRBuilder):
         space.type = POINTER
         return space
 
+    def merged(self, values: Sequence[Any], blocks: Sequence[Any]) -> Any:
+        """The value of whichever block led here."""
+        result = self.phi(values[0].type)
+        for pair in zip(values, blocks, strict=True):
+            result.add_incoming(*pair)
+        return result
+
     @contextmanager
     def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
         entry, body, done = self.block, self.append_basic_block(), self.append_basic_block()

@@ -225,10 +225,8 @@ class _Row:
             mixed = [b.select(condition, self.value(ref), other) for (_, ref), other in pairs]
             inside = b.block
         self.values = outside
-        for n, skipped, worked in zip(gate.selects, usual, mixed, strict=True):
-            self.values[Ref(n)] = merged = b.phi(skipped.type)
-            merged.add_incoming(skipped, before)
-            merged.add_incoming(worked, inside)
+        for n, *pair in zip(gate.selects, usual, mixed, strict=True):
+            self.values[Ref(n)] = b.merged(pair, (before, inside))
 
     def in_block(self, block: Any, field: int, at: Offset) -> Any:
         b, kernel = self.b, self.kernel

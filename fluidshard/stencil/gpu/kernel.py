@@ -9,6 +9,7 @@ import numpy as np
 
 from fluidshard.stencil.arithmetic import DOUBLE, Arithmetic
 from fluidshard.stencil.builder import INDEX, INT, Builder
+from fluidshard.stencil.gates import Gate
 from fluidshard.stencil.gpu.launch import Buffer, Launch
 from fluidshard.stencil.gpu.schedule import Part, Schedule
 from fluidshard.stencil.graph import HERE, Offset, Ref, moved
@@ -169,14 +170,35 @@ class _Thread:
             n, at = ref = pending[-1]
             node = self.stencil.nodes[n]
             loaded = self.schedule.level.get(n, self.level) < self.level
+            if n in self.schedule.gates and not loaded and ref not in self.values:
+                self.emit_gate(self.schedule.gates[n], at)
+            if ref in self.values:
+                pending.pop()
+                continue
             operands = [] if loaded else [self.ref(m, moved(at, by)) for m, by in node.operands]
             if missing := [operand for operand in operands if operand not in self.values]:
                 pending.append(missing[0])
                 continue
-            if pending.pop() not in self.values:
-                values = [self.values[operand] for operand in operands]
-                self.values[ref] = self.load(n, at) if loaded else self.compute(n, at, values)
+            values = [self.values[operand] for operand in operands]
+            self.values[ref] = self.load(n, at) if loaded else self.compute(n, at, values)
         return self.values[wanted]
+
+    def emit_gate(self, gate: Gate, at: Offset) -> None:
+        """A branch that shares no values with the rest, so that it has registers of its own."""
+        b, outside = self.b, self.values
+
+        def branch(place: int) -> list[Any]:
+            refs = (self.stencil.nodes[n].operands[place] for n in gate.selects)
+            return [self.value(self.ref(m, moved(at, by))) for m, by in refs]
+
+        self.values = {}
+        condition, usual, before = branch(0)[0], branch(1), b.block
+        with b.if_then(b.extract_element(condition, INT(0)), likely=False):
+            self.values = {}
+            rare, inside = branch(2), b.block
+        self.values = outside
+        for n, *pair in zip(gate.selects, usual, rare, strict=True):
+            self.values[self.ref(n, at)] = b.merged(pair, (before, inside))
 
     def ref(self, n: int, at: Offset) -> Ref:
         """Without the offsets that the value does not depend on."""

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fluidshard.stencil.arithmetic import weight
+from fluidshard.stencil.gates import find_gates
 from fluidshard.stencil.graph import HERE, Ref, Stencil, moved
 from fluidshard.stencil.passes import Box, hull, needs, split_into_passes
 
@@ -44,6 +45,9 @@ class Schedule:
         nodes, boxes, passes = stencil.nodes, needs(stencil), split_into_passes(stencil)
         shifted = {n for node in nodes for n, at in node.operands if at != HERE}
         read = {n for sweep in passes for n, _ in sweep.reads}
+        self.gates = {
+            n: g for gates in find_gates(stencil, passes).values() for g in gates for n in g.selects
+        }
         self.level: dict[int, int] = {}  # of the kernel that stores each value
         levels: dict[int, list[Part]] = defaultdict(list)
         for sweep in passes:
