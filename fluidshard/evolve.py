@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fluidshard.gradients.rules import differentiable, one_by_one
@@ -17,6 +18,7 @@ from fluidshard.physics.equations import number
 from fluidshard.physics.repair import Repairs
 from fluidshard.start import Start, start_of, state_of
 from fluidshard.state import State, traced
+from fluidshard.step import Clock, Numbers
 from fluidshard.stepper import Stepper, stuck
 
 _log = logging.getLogger("fluidshard")
@@ -75,7 +77,7 @@ def _march(stepper: Stepper, start: Start) -> Start:
     while march.stride(march.numbers):
         pass
     clock = march.clock
-    if clock.time < goal.until < np.inf:
+    if _short(clock, goal):
         raise RuntimeError(
             f"max_steps={clock.step - march.first_step} reach only time {clock.time:.6g}, and not "
             f"until={goal.until:.6g}; allow more steps"
@@ -91,21 +93,22 @@ def _march(stepper: Stepper, start: Start) -> Start:
 def _in_one_loop(stepper: Stepper, start: Start) -> Start:
     goal, first, _ = start
     clock, fields = _loop(stepper)((goal, first), stepper.place, start.fields)
-    for failed, message in (
-        ((goal.cfl <= 0) | (goal.cfl > 1 / len(stepper.setup.scheme.axes)), "this cfl is unstable"),
-        (goal.until < first.time, "until lies before the state's time"),
-        (
-            stuck(clock, goal.until),
-            "the gas became unphysical, or the time step collapsed; call evolve outside jit "
-            "and vmap to see the step, the cell and the variable",
-        ),
-        (
-            (clock.time < goal.until) & (goal.until < np.inf),
-            "max_steps steps do not reach until; allow more steps",
-        ),
-    ):
-        clock, fields = eqx.error_if((clock, fields), failed, message)
+    faults = {
+        "this cfl is unstable": (goal.cfl <= 0) | (goal.cfl > 1 / len(stepper.setup.scheme.axes)),
+        "until lies before the state's time": goal.until < first.time,
+        "the gas became unphysical, or the time step collapsed; call evolve outside jit and vmap "
+        "to see the step, the cell and the variable": stuck(clock, goal.until),
+        "max_steps steps do not reach until; allow more steps": _short(clock, goal),
+    }
+    found = jnp.array(list(faults.values()))
+    clock, fields = eqx.branched_error_if(
+        (clock, fields), found.any(), found.argmax(), list(faults)
+    )
     return Start(goal, clock, fields)
+
+
+def _short(clock: Clock, goal: Numbers) -> Any:
+    return (clock.time < goal.until) & (goal.until < np.inf)
 
 
 @functools.lru_cache(maxsize=32)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import fluidshard as fs
+
 ROOT = Path(__file__).parents[1]
 PAGES = [
     p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in p.read_text()
@@ -33,3 +35,23 @@ def test_the_batch_simulation_stops_and_says_so(tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match="75"):
         runpy.run_path(str(ROOT / "simulations" / "shear_layer.py"))
     assert list(tmp_path.glob("shear_layer/checkpoint*"))
+
+
+def test_the_api_page_has_every_public_name():
+    rows = [
+        line.split("|")[1]
+        for line in (ROOT / "docs/api.md").read_text().splitlines()
+        if "|" in line
+    ]
+    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted(fs.__all__)
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page.name, path, anchor)
