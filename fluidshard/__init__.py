@@ -43,6 +43,12 @@ from fluidshard.sources.diffusion import Conduction, Resistivity, Viscosity
 from fluidshard.sources.gravity import Gravity, PointMass, SelfGravity
 from fluidshard.sources.turbulence import Turbulence
 from fluidshard.state import State
+from fluidshard.studies.launch import Slurm
+from fluidshard.studies.profile import profile
+from fluidshard.studies.projection import Network
+from fluidshard.studies.scale import scale
+from fluidshard.studies.sizing import fit
+from fluidshard.studies.study import Study
 
 __version__ = "0.1.0"
 __all__ = [
@@ -65,16 +71,19 @@ __all__ = [
     "Layout",
     "MemberError",
     "Model",
+    "Network",
     "PointMass",
     "Rates",
     "Resistivity",
     "SelfGravity",
     "ShardMap",
+    "Slurm",
     "Snapshots",
     "Source",
     "Stage",
     "State",
     "Statistics",
+    "Study",
     "Turbulence",
     "UnphysicalError",
     "Viscosity",
@@ -82,6 +91,7 @@ __all__ = [
     "diode",
     "ensemble",
     "evolve",
+    "fit",
     "hll",
     "hllc",
     "hlld",
@@ -95,11 +105,13 @@ __all__ = [
     "plot",
     "ppm",
     "problems",
+    "profile",
     "reflecting",
     "rk2",
     "rk3",
     "run",
     "rusanov",
+    "scale",
     "spectrum",
     "superbee",
     "threaded_wall",

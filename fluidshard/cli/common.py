@@ -37,9 +37,11 @@ def plain_errors() -> Iterator[None]:
 
 
 def cell_counts(text: str | None) -> int | tuple[int, ...] | None:
-    """`128`, `128,64`, `128x64`, `(128, 64)` and the like."""
+    """`128`, `128,64`, `128x64`, `(128, 64)`, `128^3` and the like."""
     if text is None:
         return None
+    if power := re.fullmatch(r"\s*([1-9]\d*)\s*(?:(?:\^|\*\*)\s*([123])|([²³]))\s*", text):
+        return (int(power[1]),) * int(power[2] or 2 + "²³".index(power[3]))
     words = re.split(r"[\s,;x×*]+", text.lower().strip(" ()[],"))
     if not all(word.isdecimal() for word in words):
         raise ValueError(f"--cells takes whole numbers, as in 128 or 128,64; got {text!r}")

@@ -32,9 +32,14 @@ def alone() -> Backend:
     return MPI(communicator.MPI.COMM_SELF)
 
 
-def named(name: str | None) -> Backend:
-    key = "".join(filter(str.isalnum, (name or "").lower()))
-    if name is not None and key not in BACKENDS:
+def key_of(name: str | type) -> str:
+    """The key in `BACKENDS` of a name however it is spelt, or of a class."""
+    key = "".join(filter(str.isalnum, str(getattr(name, "__name__", name)).lower()))
+    if key not in BACKENDS:
         raise ValueError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
-    backend: Backend = default() if name is None else BACKENDS[key]()
+    return key
+
+
+def named(name: str | None) -> Backend:
+    backend: Backend = default() if name is None else BACKENDS[key_of(name)]()
     return backend

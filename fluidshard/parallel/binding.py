@@ -16,7 +16,7 @@ _FRACTIONS = (
     "XLA_CLIENT_MEM_FRACTION",
     "XLA_PYTHON_CLIENT_MEM_FRACTION",
 )  # JAX refuses both at once
-_WHOLE = 0.9  # of a GPU's memory; the driver, NCCL and MPI need the rest
+WHOLE = 0.9  # of a GPU's memory; the driver, NCCL and MPI need the rest
 POLICIES = ("reserve", "grow")
 
 
@@ -81,7 +81,7 @@ def plan(
         gpus = ()
     settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if memory == "grow" else {}
     if not any(name in environment for name in _FRACTIONS):
-        settings[_FRACTIONS[0]] = f"{_WHOLE / (1 if memory == 'grow' else sharing):.3f}"
+        settings[_FRACTIONS[0]] = f"{WHOLE / (1 if memory == 'grow' else sharing):.3f}"
     settings = {name: value for name, value in settings.items() if name not in environment}
     final = {**environment, **settings}
     grows = final.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() in ("false", "0")
@@ -142,6 +142,12 @@ def bind(share: Callable[[Any], list[Any]], memory: str | None, several: bool) -
         if binding.hide_others:
             jax.config.update("jax_cuda_visible_devices", ",".join(map(str, binding.gpus)))
     _Bound.binding = binding
+
+
+def usable_gpus() -> tuple[str, ...]:
+    """Those in sight of this process, unless JAX is told to keep to the CPU. It starts nothing."""
+    on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu"
+    return () if on_cpu else visible_gpus(os.environ, _openable_gpus())
 
 
 def _openable_gpus() -> list[str]:

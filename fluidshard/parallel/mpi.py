@@ -75,7 +75,7 @@ class MPI(Backend):
         self, layout: Layout, axis: int, down: jax.Array, up: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         swap = functools.partial(self.group.swap, layout, axis)
-        from_above, from_below = self._call(swap, (down, up), self.direct)
+        from_above, from_below = self._call("exchange", swap, (down, up), self.direct)
         return from_above, from_below
 
     def maximum(self, layout: Layout, value: jax.Array) -> jax.Array:
@@ -86,7 +86,7 @@ class MPI(Backend):
 
     def all_to_all(self, layout: Layout, axes: tuple[int, ...], parts: jax.Array) -> jax.Array:
         send = functools.partial(self.group.all_to_all, layout, axes)
-        return self._call(send, (parts,), self.direct)[0]
+        return self._call("transpose", send, (parts,), self.direct)[0]
 
     def share(self, value: Any) -> list[Any]:
         return self.group.share(value)
@@ -110,12 +110,19 @@ class MPI(Backend):
 
         if self.processes == 1:
             return value
-        return self._call(reduce, (value,), self.device.platform == "cpu")[0]
+        return self._call("reduce", reduce, (value,), self.device.platform == "cpu")[0]
 
     def _call(
-        self, function: Callable[[Any, Any], None], arrays: Sequence[jax.Array], direct: bool
+        self,
+        name: str,
+        function: Callable[[Any, Any], None],
+        arrays: Sequence[jax.Array],
+        direct: bool,
     ) -> Sequence[jax.Array]:
-        """Inside `jit`, call `function(sent, received)` with buffers that mpi4py can take."""
+        """Inside `jit`, call `function(sent, received)` with buffers that mpi4py can take.
+
+        A profile knows the call by its `name`.
+        """
 
         def on_device(context: Any, received: Any, *sent: Any) -> None:
             if self.device.platform == "cpu":
@@ -131,11 +138,12 @@ class MPI(Backend):
             return received
 
         shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
-        results: Sequence[jax.Array] = (
-            buffer_callback(on_device, shapes, vmap_method="sequential")(*arrays)
-            if direct
-            else jax.pure_callback(on_host, shapes, *arrays, vmap_method="sequential")
-        )
+        with jax.named_scope(f"mpi_{name}"):
+            results: Sequence[jax.Array] = (
+                buffer_callback(on_device, shapes, vmap_method="sequential")(*arrays)
+                if direct
+                else jax.pure_callback(on_host, shapes, *arrays, vmap_method="sequential")
+            )
         return results
 
 

@@ -1,0 +1,1 @@
+"""Measuring a model: scaling studies, projections, memory estimates and profiles."""
