@@ -45,7 +45,7 @@ def nanoseconds(planes, devices):
 
 def test_each_moment_goes_to_one_phase_and_gaps_to_none():
     python = [event(events.WINDOW, 0, 200), event("PjitFunction(advance)", 0, 15)]
-    python.append(event("output", 150, 180))
+    python += [event("np.asarray(jax.Array)", 20, 105), event("output", 150, 180)]
     early = [("while.5", 10, 100), ("work.1", 12, 40), ("pack.2", 40, 45), ("send.3", 45, 90)]
     late = [("while.5", 10, 100), ("pack.2", 78, 83), ("send.3", 83, 90)]
     handed_on = [operation("work.1", 12, 13, 1, _p=7), event("end: work.1", 78, 79, _c=7)]
@@ -55,7 +55,7 @@ def test_each_moment_goes_to_one_phase_and_gaps_to_none():
         first=[operation(*each, 0) for each in early],
         second=[*(operation(*each, 1) for each in late), *handed_on],
     )
-    both = {"launching": 10, "output": 30, "halo exchange": 12, "loop overhead": 12}
+    both = {"host": 15, "output": 30, "halo exchange": 12, "loop overhead": 12}
     assert nanoseconds([host], [0, 1]) == [
         both | {"kernel": 28, "waiting": 38},
         both | {"kernel": 66},

@@ -152,6 +152,12 @@ def test_an_earlier_study_is_kept_and_other_files_are_left_alone(tmp_path):
         fs.scale(TUBE, bump, devices=1, directory=tmp_path / "mine")
 
 
+@pytest.mark.parametrize("cells", [[32, 48], [(32,), (48,)]])
+def test_each_grid_has_its_own_curves(tmp_path, cells):
+    study = fs.scale(TUBE, bump, ranks=2, cells=cells, directory=tmp_path, slurm=fs.Slurm(2))
+    assert study.pending == ["mpi-2-32", "mpi-2-48"]
+
+
 def test_a_run_that_hangs_is_ended(tmp_path):
     fake(tmp_path, "stuck", "exec sleep 100")
     options = QUICK | {"launcher": [tmp_path / "stuck"], "wall_limit": 0.1}
@@ -249,11 +255,11 @@ def test_all_backends_agree_from_the_command_line(command, tmp_path):
 def test_job_scripts_run_and_are_collected(tmp_path):
     mpiexec = Path(sys.executable).with_name("mpiexec")
     fake(tmp_path, "srun", f'shift 2; exec {shlex.quote(str(mpiexec))} -iface lo "$@"')
-    model = fs.Model(fs.Grid((16, 16)), fs.Euler(), sources=fs.SelfGravity(1.0), dtype="float32")
+    model = fs.Model(fs.Grid((8, 8, 8)), fs.Euler(), sources=fs.SelfGravity(1.0), dtype="float32")
     options = {"kind": "strong", "slurm": fs.Slurm(1), "seconds": 0.01, "quiet": True}
     study = fs.scale(model, bump, devices=[1, 2], directory=tmp_path / "study", **options)
     submit(study, tmp_path)
-    study = fs.Study(study.directory, fs.Network(cells=4096))
+    study = fs.Study(study.directory, fs.Network(cells=1024))
     assert (study.failed, study.pending, study.agree) == ([], [], True), study
     assert study.series[0]["points"][1]["processes"] == 2
     assert study.projection["curves"][1]["points"][-1]["seconds"]["collectives"] > 12 * 5e-6

@@ -67,8 +67,8 @@ def scale(
         if collect:
             study = fs.Study(collect, network)
         else:
-            first, *others = cells or [None]
-            setups = [subject.problem_of(problem, each) for each in (first, *others)]
+            setups = [subject.problem_of(problem, each) for each in cells or ()]
+            setups = setups or [subject.problem_of(problem, None)]
             methods = {"riemann": riemann, "reconstruction": reconstruction}
             methods |= {"integrator": integrator, "dtype": dtype, "kernel": kernel}
             options = " ".join(sbatch or ())

@@ -89,7 +89,8 @@ class MPI(Backend):
         return self._call("transpose", send, (parts,), self.direct)[0]
 
     def share(self, value: Any) -> list[Any]:
-        return self.group.share(value)
+        with jax.profiler.TraceAnnotation("waiting"):
+            return self.group.share(value)
 
     def write(
         self,

@@ -93,6 +93,7 @@ def _watch() -> None:
     atexit.register(lambda: jax.distributed.is_initialized() and _round((rank(), None)))
 
 
+@functools.partial(jax.profiler.annotate_function, name="waiting")
 def _round(entry: tuple[int | None, Any]) -> tuple[int | None, list[Any]]:
     client, number = distributed.global_state.client, next(_rounds)
     assert client is not None

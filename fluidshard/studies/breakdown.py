@@ -14,9 +14,9 @@ _ROWS = {
     events.REDUCTIONS: "maxima and sums over all devices",
     events.TRANSPOSES: "the messages of FFTs",
     events.OUTPUT: "writing snapshots, which a real run may do far less often",
-    events.WAITING: "in a message, for longer than the device that spent least in it",
+    events.WAITING: "for others: in a message beyond the quickest one's time, or between calls",
     events.LOOP: "inside XLA's loop, with no operation running; tracing adds to it",
-    events.LAUNCH: "Python and JAX starting the loop",
+    events.HOST: "JAX starting the loop and fetching its clock, with the device idle",
 }
 _REMAINDER = "unaccounted"
 _COLUMNS = 6  # workers; of more, only the extremes and the mean are shown

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 KERNEL, HALO, REDUCTIONS, TRANSPOSES = "kernel", "halo exchange", "reductions", "transposes"
-OUTPUT, WAITING, LOOP, LAUNCH = "output", "waiting", "loop overhead", "launching"
+OUTPUT, WAITING, LOOP, HOST = "output", "waiting", "loop overhead", "host"
 WINDOW = "warmed-up steps"
 
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%?([\w.-]+) = .*? ([a-z][\w-]*)\((.*)$", re.MULTILINE)
@@ -16,7 +16,7 @@ _MESSAGES = {
     REDUCTIONS: ("all-reduce", "reduce-scatter", "mpi_reduce"),
     TRANSPOSES: ("all-to-all", "mpi_transpose"),
 }
-_LAUNCHES = ("PjitFunction(", "ExecuteReplicated")
+_CALLS = ("PjitFunction(", "ExecuteReplicated", "np.asarray(", "ArrayImpl.copy_to_host")
 
 
 class Purpose(NamedTuple):
@@ -37,8 +37,8 @@ class Event(NamedTuple):
 class Recording(NamedTuple):
     """One process's part of the window."""
 
-    devices: dict[int, list[Event]]  # operations, by the device's number in its process
-    host: list[Event]  # output and launching, which hold up all of its devices
+    devices: dict[int, list[Event]]  # operations, by the id of a CPU device or the number of a GPU
+    host: list[Event]  # output, waiting and JAX's calls, which hold up all of its devices
     rows: dict[str, list[Event]]  # everything, by the thread or stream that it ran on
 
 
@@ -90,8 +90,10 @@ def read(planes: Iterable[Any], known: Mapping[tuple[str, str], Purpose]) -> Rec
             own = own._replace(phase=purpose.phase, collective=purpose.collective)
             end = max(own.end, ends.get(stats.get("_p"), zero) - zero)
             recording.devices.setdefault(device, []).append(own._replace(end=end))
-        elif event.name == OUTPUT or event.name.startswith(_LAUNCHES):
-            recording.host.append(own._replace(phase=OUTPUT if event.name == OUTPUT else LAUNCH))
+        elif event.name in (OUTPUT, WAITING) and own.start >= 0:
+            recording.host.append(own._replace(phase=event.name))
+        elif event.name.startswith(_CALLS):
+            recording.host.append(own._replace(phase=HOST))
         row = f"stream of GPU {gpu[1]}: {line}" if gpu else f"host thread, not a device: {line}"
         recording.rows.setdefault(row, []).append(own)
     return recording

@@ -123,7 +123,7 @@ class Slurm:
             *(f"#SBATCH {shlex.join(option)}" for option in options),
             "",
             f"export PYTHONPATH={shlex.quote(_search_path())}",
-            f"rm -f {failed}",
+            f"rm -f {failed} {shlex.quote(str(plan.file(point, 'json')))}",
             f'{shlex.join(command + _worker(str(plan.directory), point))} "$(date +%s.%N)" ||',
             f'  {{ echo "ended by status $?" > {failed}; exit 1; }}',
         ]

@@ -76,7 +76,7 @@ def profile(
             shutil.rmtree(scratch, ignore_errors=True)
 
     devices = domain.backend.devices(domain.layout)
-    own = [device.local_hardware_id for device in devices.values()]
+    own = [d.id if d.platform == "cpu" else d.local_hardware_id for d in devices.values()]
     noun = "rank" if isinstance(domain.backend, MPI) else "device"
     lines = timeline.timelines(recording, own, domain.backend.share)
     named = {f"{noun} {block}": line for block, line in zip(devices, lines, strict=True)}

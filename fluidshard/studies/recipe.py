@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from fluidshard.grid import Grid
@@ -46,8 +47,6 @@ class Recipe:
 
     def pickled(self) -> bytes:
         """Functions of a script or a notebook go whole, and those of modules by name."""
-        import cloudpickle
-
         try:
             data: bytes = cloudpickle.dumps(self)
         except Exception as error:
@@ -59,7 +58,5 @@ class Recipe:
 
     @staticmethod
     def load(path: Path) -> "Recipe":
-        import cloudpickle
-
         recipe: Recipe = cloudpickle.loads(path.read_bytes())
         return recipe

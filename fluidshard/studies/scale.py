@@ -77,6 +77,7 @@ def scale(
     if network:
         recipe.grid(network.cells)
     nested = isinstance(cells, list | tuple) and any(map(np.ndim, cells))
+    nested |= isinstance(cells, list) and len(cells) not in (0, model.grid.ndim)
     grids = list(dict.fromkeys(map(recipe.grid, cells if nested else [cells])))
     plan = Plan(
         Path(directory).expanduser().absolute(),

@@ -12,7 +12,7 @@ from fluidshard.studies.events import Event, Recording
 # Where events overlap, the earlier phase has the moment.
 PHASES = (
     *(events.OUTPUT, events.KERNEL, events.HALO, events.REDUCTIONS, events.TRANSPOSES),
-    *(events.WAITING, events.LOOP, events.LAUNCH),
+    *(events.WAITING, events.LOOP, events.HOST),
 )
 
 
@@ -24,7 +24,7 @@ def timelines(
     The device that comes last to a message waits for no one. So the least time that any device
     spent in a call is its cost, and the rest is waiting. That needs no common clock.
     """
-    operations = [sorted(recording.devices.get(device, [])) for device in devices]
+    operations = [sorted(recording.devices.get(d, []), key=lambda e: e.start) for d in devices]
     calls = [_by_call(each) for each in operations]
     mine = _least(
         {name: np.array([e.end - e.start for e in turns]) for name, turns in each.items()}
@@ -32,9 +32,23 @@ def timelines(
     )
     costs = _least(share(mine))
     return [
-        flattened([*recording.host, *(e for e in own if not e.collective), *_split(sent, costs)])
+        flattened(
+            [*_host(recording, own), *(e for e in own if not e.collective), *_split(sent, costs)]
+        )
         for own, sent in zip(operations, calls, strict=True)
     ]
+
+
+def _host(recording: Recording, operations: Sequence[Event]) -> Iterable[Event]:
+    """A call that waits for the loop counts only before the device begins and after it ends."""
+    starts, ends = np.reshape([(event.start, event.end) for event in operations], (-1, 2)).T
+    for event in recording.host:
+        during = (starts < event.end) & (ends > event.start)
+        if event.phase == events.HOST and during.any():
+            yield event._replace(end=max(event.start, starts[during].min()))
+            yield event._replace(start=min(event.end, ends[during].max()))
+        elif event.phase != events.HOST or operations:
+            yield event
 
 
 def _by_call(operations: Iterable[Event]) -> dict[str, list[Event]]:
