@@ -2,19 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from fluidshard.stencil.graph import HERE, Offset, Ref, Stencil, moved
-
-
-class Box(NamedTuple):
-    """A region, as offsets of its two corners from those of the valid cells."""
-
-    low: Offset = HERE
-    high: Offset = HERE
-
-    def shifted(self, by: Offset) -> "Box":
-        return Box(moved(self.low, by), moved(self.high, by))
+from fluidshard.stencil.graph import HERE, Box, Ref, Stencil, Stored
 
 
 def hull(boxes: Iterable[Box]) -> Box:
@@ -22,8 +11,8 @@ def hull(boxes: Iterable[Box]) -> Box:
     return Box(tuple(map(min, zip(*lows, strict=True))), tuple(map(max, zip(*highs, strict=True))))
 
 
-def needs(stencil: Stencil) -> list[Box]:
-    """For each node, the cells in which it must be right."""
+def needs(stencil: Stencil, clipped: bool = False) -> list[Box]:
+    """For each node, the cells in which it must be right; if `clipped`, and may not be zero."""
     wanted: list[set[Box]] = [set() for _ in stencil.nodes]
     for n, extra in zip(stencil.outputs, stencil.extras, strict=True):
         wanted[n].add(Box(HERE, extra))
@@ -31,10 +20,17 @@ def needs(stencil: Stencil) -> list[Box]:
         wanted[n].add(Box())
     boxes = []
     for node, readers in zip(reversed(stencil.nodes), reversed(wanted), strict=True):
-        boxes.append(hull(readers))
+        zero = clipped and isinstance(node.payload, Stored)
+        boxes.append(node.payload.support if zero else hull(readers))
         for n, at in node.operands:
             wanted[n].add(boxes[-1].shifted(at))
     return boxes[::-1]
+
+
+def supports(stencil: Stencil) -> list[Box] | None:
+    """What `needs` gives around the whole window, if that is less than around a part of it."""
+    bounded = any(isinstance(node.payload, Stored) for node in stencil.nodes)
+    return needs(stencil, clipped=True) if bounded else None
 
 
 def reach(stencil: Stencil) -> dict[tuple[int, int], Box]:
@@ -66,13 +62,24 @@ def split_into_passes(stencil: Stencil) -> list[Pass]:
     """
     nodes, boxes = stencil.nodes, needs(stencil)
     computed = [node.from_field and node.op != "field" for node in nodes]
+    stored = {n: node.payload for n, node in enumerate(nodes) if isinstance(node.payload, Stored)}
     depth: list[int] = []
-    for node in nodes:
-        steps = (depth[n] + (at != HERE and computed[n]) for n, at in node.operands)
+    deepest: dict[int | None, int] = {}
+
+    def ready(n: int) -> int:
+        return deepest.get(stored[n].group, depth[n]) if n in stored else depth[n]
+
+    for n, node in enumerate(nodes):
+        steps = (
+            ready(m) + (m in stored or (at != HERE and computed[m])) for m, at in node.operands
+        )
         depth.append(max(steps, default=0))
-    roots = {n: depth[n] for node in nodes for n, at in node.operands if at != HERE and computed[n]}
+        if n in stored and (mark := stored[n].group) is not None:
+            deepest[mark] = max(depth[n], deepest.get(mark, 0))
+    shifted = [n for node in nodes for n, at in node.operands if at != HERE and computed[n]]
+    roots = {n: ready(n) for n in (*shifted, *stored)}
     results = (*stencil.outputs, *stencil.maxima, *stencil.sums)
-    last = max(depth[n] for n in results)
+    last = max(map(ready, results))
     roots = dict.fromkeys(results, last) | roots
 
     passes: list[Pass] = []
