@@ -10,6 +10,7 @@ from fluidshard import compilation
 from fluidshard.domain import Setup
 from fluidshard.march import March
 from fluidshard.model import Model
+from fluidshard.start import start_of
 from fluidshard.state import State
 from fluidshard.stepper import stepper
 
@@ -31,7 +32,7 @@ class Trial:
             )
         )
         _, compiling = self.timed(lambda: compilation.on_all_processes(stepper(Setup.of(model))))
-        self.march, packing = self.timed(lambda: March(model, state))
+        self.march, packing = self.timed(lambda: March(*start_of(model, state)))
         connecting = self.march.stepper.step.forcing.warm_up_seconds
         self.preparation = {
             "initial data": making,
