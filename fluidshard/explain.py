@@ -1,9 +1,6 @@
 """Telling the user what a model will run."""
 
-import json
-import math
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +8,9 @@ from fluidshard import compilation, memory
 from fluidshard.domain import Setup
 from fluidshard.grid import AXES
 from fluidshard.parallel import MPI
+from fluidshard.parallel.collectives import collectives_in
 from fluidshard.physics.equations import Physics
 from fluidshard.stepper import Stepper, stepper
-
-_COLLECTIVE = re.compile(
-    r" = (.*?) (collective-permute|all-reduce|all-gather|all-to-all|reduce-scatter)(?:-done)?\("
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,11 +107,7 @@ def _collectives(engine: Stepper) -> dict[str, list[int]]:
     if isinstance(engine.backend, MPI):
         sizes = [size for halo in engine.step.halos for size in halo.message_bytes()]
         return {"MPI_Isend": sizes, "MPI_Iallreduce": [16]}
-    found = defaultdict(list)
-    for shapes, op in _COLLECTIVE.findall(compilation.on_this_process(engine).advance.as_text()):
-        arrays = re.findall(r"[a-z](\d*)\[([\d,]*)\]", shapes)
-        sizes = [int(bits or 8) // 8 * math.prod(json.loads(f"[{dims}]")) for bits, dims in arrays]
-        found[op].append(sum(sizes))
+    found = collectives_in(compilation.on_this_process(engine).advance.as_text())
     steps = 2 if engine.program.in_place else 1  # in one turn of the loop
     return {op: sorted(sizes)[::steps] for op, sizes in found.items()}
 

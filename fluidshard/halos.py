@@ -103,9 +103,10 @@ class Halo:
 
     def fill(self, block: jax.Array, place: Place) -> jax.Array:
         """Every message and copy spans the halos of the other axes, which fills the corners."""
-        for axis in self.cut:
-            block = self._exchange(block, axis, place)
-        return self.program.copy(block, self.copies, place.sides)
+        with jax.named_scope("fill_halo"):  # for profiles
+            for axis in self.cut:
+                block = self._exchange(block, axis, place)
+            return self.program.copy(block, self.copies, place.sides)
 
     def message_bytes(self) -> list[int]:
         """The size of each message that a block with all its neighbours sends."""
