@@ -74,7 +74,8 @@ def explain(setup: Setup, physics: Physics) -> Explanation:
         "collectives": ", ".join(f"{len(sizes)} {op}" for op, sizes in collectives.items()),
         "memory": f"{memory.size(memory.marching(engine))} per device",
     }
-    if gathers := [op for op in ("all-gather", "all-to-all") if op in collectives]:
+    unwanted = ["all-gather", *["all-to-all"] * (not engine.stencils.transforms)]
+    if gathers := [op for op in unwanted if op in collectives]:
         cause = ", ".join(f"`{name}`" for name in engine.stencils.opaque) or "an operation"
         rows["warning"] = (
             f"{cause} in your methods causes an {gathers[0]}, which sends far more than halos; "

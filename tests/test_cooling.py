@@ -9,10 +9,10 @@ import fluidshard as fs
 TABLE = np.geomspace(1e-2, 1e2, 9)
 
 
-def cooled(rates, start, until, rho=2.0, table=TABLE, dtype="float64", **options):
+def cooled(rates, start, until, rho=2.0, table=TABLE, **options):
     """The temperature of uniform gas in a box so wide that it takes one step."""
     cooling = fs.Cooling(table, rates, **options)
-    model = fs.Model(fs.Grid(4, upper=1e6), fs.Euler(), sources=cooling, dtype=dtype)
+    model = fs.Model(fs.Grid(4, upper=1e6), fs.Euler(), sources=cooling)
     return after(model, fs.Gas(rho=rho, p=rho * start), until=until).p[0] / rho
 
 
@@ -22,17 +22,17 @@ def test_a_power_law_is_exact_in_one_step(slope, start):
     time = start ** (1 - slope) / (2 / 3 * 2)
     for share in (1e-6, 0.1, 0.39):
         fall = np.exp(-share) if slope == 1 else (1 - (1 - slope) * share) ** (1 / (1 - slope))
-        until = min(share * time, 1e3)
-        if until == share * time:
+        if (until := share * time) < 1e3:
             assert cooled(TABLE**slope, start, until) == pytest.approx(start * fall, 1e-12)
 
 
-def test_a_broken_law_takes_the_time_that_its_integral_gives():
+@pytest.mark.parametrize("table", [TABLE, TABLE * (1 + 0.3 * np.sin(np.arange(9)))])
+def test_a_broken_law_takes_the_time_that_its_integral_gives(table):
     rates = np.array([1e-3, 1, 30, 8, 2, 2, 6, 9, 20])
     for end in (0.02, 0.3, 5):
         T = np.geomspace(end, 50, 400_001)
-        time = np.trapezoid(1 / np.exp(np.interp(*np.log([T])[:1], *np.log([TABLE, rates]))), T)
-        assert cooled(rates, 50, time / (2 / 3 * 2)) == pytest.approx(end, 1e-7)
+        time = np.trapezoid(1 / np.exp(np.interp(np.log(T), np.log(table), np.log(rates))), T)
+        assert cooled(rates, 50, time / (2 / 3 * 2), table=table) == pytest.approx(end, 1e-7)
 
 
 def test_gas_stops_at_the_end_of_the_table():

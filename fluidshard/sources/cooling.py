@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
@@ -27,14 +28,15 @@ class Cooling(Source):
     """
 
     # For each interval of the table: where it starts, as log T and as the integral of dT / Λ;
-    # T / Λ there; and the slope of log(T / Λ).
+    # the slope of log(T / Λ); and T / Λ at the start, over that slope.
     log_temperatures: Array
     integrals: Array
-    times: Array
     slopes: Array
+    scales: Array
     heating: Array
     mass: Array
     temperature_scale: Array
+    even: bool = eqx.field(static=True)  # in log T, so that an interval is found with no search
 
     def __init__(
         self,
@@ -61,8 +63,9 @@ class Cooling(Source):
         widths = xp.diff(xp.log(T))
         slopes = xp.diff(xp.log(T / rate)) / widths
         self.slopes = xp.where(abs(slopes) < 1e-30, 1e-30, slopes)
-        self.log_temperatures, self.times = xp.log(T[:-1]), (T / rate)[:-1]
-        crossings = self.times * xp.expm1(self.slopes * widths) / self.slopes
+        self.log_temperatures, self.scales = xp.log(T[:-1]), (T / rate)[:-1] / self.slopes
+        self.even = xp is np and len(T) > 2 and bool(np.ptp(widths) < 1e-10 * widths[0])
+        crossings = self.scales * xp.expm1(self.slopes * widths)
         self.integrals = xp.append(0.0, xp.cumsum(crossings)[:-1])
         self.heating = None if heating is None else positive(heating, "heating", zero=True)
         self.mass = positive(mass, "mass")
@@ -78,21 +81,27 @@ class Cooling(Source):
         heat = 0 if self.heating is None else 0.5 * at.dt * self._heating(gas, at)
         p = gas.p + heat
         log_T = jnp.log(p / gas.rho * self.temperature_scale)
-        k = _interval(self.log_temperatures, log_T)
+        k = (_even_interval if self.even else _interval)(self.log_temperatures, log_T)
         above = log_T - self.log_temperatures[k]
-        within = self.times[k] * jnp.expm1(self.slopes[k] * above) / self.slopes[k]
+        within = self.scales[k] * jnp.expm1(self.slopes[k] * above)
         speed = (at.physics.gamma - 1) * self.temperature_scale / self.mass / self.mass
         within = within - speed * at.dt * gas.rho
         new = _interval(self.integrals, self.integrals[k] + within)
         within = jnp.maximum(within + (self.integrals[k] - self.integrals[new]), 0)
         # Where Λ is steep, `within` saturates, and round-off could take this to -1.
-        share = jnp.maximum(self.slopes[new] * within / self.times[new], 1e-16 - 1)
+        share = jnp.maximum(within / self.scales[new], 1e-16 - 1)
         fall = (self.log_temperatures[new] - log_T) + jnp.log1p(share) / self.slopes[new]
         return replace(gas, p=p * jnp.exp(jnp.minimum(fall, 0)) + heat)
 
     def _heating(self, gas: Gas, at: Any) -> Array:
         """Of the pressure."""
         return (at.physics.gamma - 1) * (self.heating / self.mass) * gas.rho
+
+
+def _even_interval(starts: Array, value: Array) -> Array:
+    """`_interval` for equal distances."""
+    place = (value - starts[0]) * ((len(starts) - 1) / (starts[-1] - starts[0]))
+    return jnp.where(place > 0, jnp.minimum(place, len(starts) - 1), 0).astype(int)
 
 
 def _interval(starts: Array, value: Array) -> Array:

@@ -21,13 +21,21 @@ def _slope(q: Array, axis: int, at: Any) -> Array:
     """On the lower face."""
     if axis not in at.grid.axes:
         return jnp.zeros_like(q)
-    return (q - jnp.roll(q, 1, axis)) * (1 / at.grid.spacing[axis])
+    return _rise(q, axis) * (1 / at.grid.spacing[axis])
 
 
-def _in_series(q: Array, axis: int) -> Array:
-    """The harmonic mean on the lower face. It is at most twice either cell's, at any contrast."""
+def _conductance(q: Array, axis: int, at: Any) -> Array:
+    """The flux through the lower face per rise across it, for a coefficient `q`.
+
+    A harmonic mean is at most twice either cell's value, at any contrast.
+    """
     other = jnp.roll(q, 1, axis)
-    return 2 * (q * other) / (q + other + np.finfo(float).tiny)
+    return (q * other) / (q + other + np.finfo(float).tiny) * (-2 / at.grid.spacing[axis])
+
+
+def _rise(q: Array, axis: int) -> Array:
+    """Across the lower face."""
+    return q - jnp.roll(q, 1, axis)
 
 
 class _Diffusion(Source):
@@ -56,24 +64,25 @@ class Viscosity(_Diffusion):
     def __call__(self, gas: Gas, at: Any) -> Rates:
         nu, axes = self._local(gas, at), at.grid.axes
 
-        def beside(component: int, along: int, axis: int) -> Array:
-            """A slope across a lower face, from the four cells around it."""
-            v = gas.v[component]
+        def beside(component: int, along: int, axis: int, factor: float = 1.0) -> Array:
+            """A slope within a lower face, from the four cells around it, times a cell's width."""
+            v, spacing = gas.v[component], at.grid.spacing
             ends = (jnp.roll(v, n, along) + jnp.roll(v, (n, 1), (along, axis)) for n in (-1, 1))
-            return (next(ends) - next(ends)) * (0.25 / at.grid.spacing[along])
+            return (next(ends) - next(ends)) * (0.25 * factor * spacing[axis] / spacing[along])
 
         momentum: list[Any] = [None] * 3
         energy: list[Any] = [None] * 3
         for axis in axes:
-            others, mu = [a for a in axes if a != axis], -_in_series(gas.rho * nu, axis)
-            strain = [_slope(v, axis, at) for v in gas.v]
-            for a in others:
+            strain = [_rise(v, axis) for v in gas.v]
+            strain[axis] = (4 / 3) * strain[axis]
+            for a in (a for a in axes if a != axis):
                 strain[a] = strain[a] + beside(axis, a, axis)
-            sideways = sum(beside(a, a, axis) for a in others)
-            strain[axis] = (4 / 3) * strain[axis] - (2 / 3) * sideways
+                strain[axis] = strain[axis] - beside(a, a, axis, 2 / 3)
+            mu = _conductance(gas.rho * nu, axis, at)
             momentum[axis] = [mu * s for s in strain]
-            x, y, z = (_mean(v, axis, at) * f for v, f in zip(gas.v, momentum[axis], strict=True))
-            energy[axis] = (x + y) + z
+            pairs = zip(gas.v, momentum[axis], strict=True)
+            x, y, z = ((v + jnp.roll(v, 1, axis)) * flux for v, flux in pairs)
+            energy[axis] = 0.5 * ((x + y) + z)
         return Rates(
             momentum_flux=momentum, energy_flux=energy, dt=self._longest_step(4 / 3 * nu, at)
         )
@@ -90,7 +99,7 @@ class Conduction(_Diffusion):
             raise ValueError("an isothermal gas has no heat to conduct")
         chi, e = self._local(gas, at), gas.p / gas.rho * (1 / (at.physics.gamma - 1))
         flux = [
-            -_in_series(gas.rho * chi, axis) * _slope(e, axis, at) if axis in at.grid.axes else None
+            _conductance(gas.rho * chi, axis, at) * _rise(e, axis) if axis in at.grid.axes else None
             for axis in range(3)
         ]
         return Rates(energy_flux=flux, dt=self._longest_step(chi, at))
