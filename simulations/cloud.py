@@ -6,7 +6,7 @@ import numpy as np
 
 import fluidshard as fs
 
-CELLS = int(sys.argv[1]) if sys.argv[1:] else 128
+CELLS = int(sys.argv[1]) if sys.argv[1:] else 72
 PARSEC, PARTICLE, BOLTZMANN = 3.086e18, 1e-24, 1.381e-16
 RADIUS, SPEED, CONTRAST = 10 * PARSEC, 2e7, 50
 RHO, PRESSURE = 1e-2 * PARTICLE, 1e-2 * BOLTZMANN * 1e6
