@@ -171,6 +171,7 @@ def test_the_size_of_a_block_is_not_passed_off_as_that_of_the_grid():
         line(Heating(lambda rho, p: p / len(p))).explain()
 
 
+@slow
 def test_a_limit_may_use_a_table():
     def limit(gas, at):
         return fs.Rates(dt=jnp.interp(gas.p, KNOTS, 1e-6 * KNOTS))
@@ -339,7 +340,7 @@ class Listing(fs.Source):
         (Rolling(), r"cannot use jnp\.roll"),
         (Listing(), "dict"),
         (fs.Resistivity(1), r"needs fs\.MHD"),
-        (fs.Turbulence(1, 1), "compressive=1"),
+        pytest.param(fs.Turbulence(1, 1), "compressive=1", marks=slow),
         (fs.Turbulence(1, 1, compressive=1, band=(1, 12)), "cannot resolve"),
         (fs.Turbulence(1, 1, compressive=1, band=(1.2, 1.8)), "no mode"),
         (fs.SelfGravity(isolated="yes"), "True or False"),

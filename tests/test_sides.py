@@ -54,9 +54,8 @@ def test_other_parameters_compile_nothing(caplog):
     assert not [record for record in caplog.records if "ompil" in record.getMessage()]
 
 
-@pytest.mark.parametrize(
-    ("magnetic", "cells"), [(False, 16), pytest.param(True, (12, 9), marks=slow)]
-)
+@slow
+@pytest.mark.parametrize(("magnetic", "cells"), [(False, 16), (True, (12, 9))])
 def test_handing_the_gas_back_is_outflow(magnetic, cells):
     grid, physics = fs.Grid(cells), fs.MHD() if magnetic else fs.Euler()
     ours, theirs = (

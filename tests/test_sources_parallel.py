@@ -8,8 +8,8 @@ from launch import python
 RUNNER = Path(__file__).with_name("source_cases.py")
 
 
-def test_a_few_cases():
-    python(RUNNER, "line:ShardMap(3)", "heavy:ShardMap(2)", devices=3)
+def test_self_gravity_and_its_transposes():
+    python(RUNNER, "heavy:ShardMap(2)", devices=2)
 
 
 @pytest.mark.slow
@@ -18,7 +18,7 @@ def test_a_few_cases():
     [
         "plane:ShardMap(split=(3,2)) windy:ShardMap(split=(2,3)) special:ShardMap(4)",
         "driven:ShardMap(2) driven:ShardMap(4) stirred:ShardMap(split=(2,1,2))",
-        "tunnel:ShardMap(split=(2,2,2))",
+        "line:ShardMap(3) tunnel:ShardMap(split=(2,2,2))",
         "rod:ShardMap(3) cube:ShardMap(split=(4,1,1)) cube:ShardMap(split=(2,2,1))",
         "cloud:ShardMap(2) heavy:ShardMap(1):xla heavy:ShardMap(3):xla",
         "line:AutoShard(3) driven:AutoShard(4) heavy:AutoShard(2) windy:AutoShard(2)",

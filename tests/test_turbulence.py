@@ -106,6 +106,7 @@ def test_single_precision_mhd_in_cgs(integrator):
     assert gain == pytest.approx(power * time * size**3, 0.02)
 
 
+@slow
 def test_cold_gas_starts_gently_and_voids_do_not_shorten_the_step():
     model = driven()
     start = model.state(fs.Gas(rho=1, p=1e-6))
@@ -120,6 +121,7 @@ def test_cold_gas_starts_gently_and_voids_do_not_shorten_the_step():
     assert fs.evolve(model, later, steps=1).time - 1 > 0.99 * free
 
 
+@slow
 def test_a_line_takes_a_compressive_force():
     model = driven(32, fs.Euler(sound_speed=1), compressive=1)
     gas = after(model, CALM, until=1e-3)

@@ -31,6 +31,7 @@ class Cooling(Source):
     # the slope of log(T / Λ); and T / Λ at the start, over that slope.
     log_temperatures: Array
     integrals: Array
+    remainders: Array  # that rounding takes from the integrals, which matters if Λ is steep
     slopes: Array
     scales: Array
     heating: Array
@@ -67,6 +68,7 @@ class Cooling(Source):
         self.even = xp is np and len(T) > 2 and bool(np.ptp(widths) < 1e-10 * widths[0])
         crossings = self.scales * xp.expm1(self.slopes * widths)
         self.integrals = xp.append(0.0, xp.cumsum(crossings)[:-1])
+        self.remainders = xp.append(0.0, xp.cumsum(crossings[:-1] - xp.diff(self.integrals)))
         self.heating = None if heating is None else positive(heating, "heating", zero=True)
         self.mass = positive(mass, "mass")
         self.temperature_scale = positive(temperature_scale, "temperature_scale")
@@ -86,8 +88,9 @@ class Cooling(Source):
         within = self.scales[k] * jnp.expm1(self.slopes[k] * above)
         speed = (at.physics.gamma - 1) * self.temperature_scale / self.mass / self.mass
         within = within - speed * at.dt * gas.rho
-        new = _interval(self.integrals, self.integrals[k] + within)
-        within = jnp.maximum(within + (self.integrals[k] - self.integrals[new]), 0)
+        new = _interval(self.integrals, within, self.integrals[k])
+        passed = self.integrals[k] - self.integrals[new]
+        within = jnp.maximum(within + (passed + (self.remainders[k] - self.remainders[new])), 0)
         # Where Λ is steep, `within` saturates, and round-off could take this to -1.
         share = jnp.maximum(within / self.scales[new], 1e-16 - 1)
         fall = (self.log_temperatures[new] - log_T) + jnp.log1p(share) / self.slopes[new]
@@ -104,10 +107,10 @@ def _even_interval(starts: Array, value: Array) -> Array:
     return jnp.where(place > 0, jnp.minimum(place, len(starts) - 1), 0).astype(int)
 
 
-def _interval(starts: Array, value: Array) -> Array:
-    """The last of the increasing `starts` that is not above `value`, or else the first."""
+def _interval(starts: Array, value: Array, origin: Array = 0.0) -> Array:
+    """The last of the increasing `starts` that is at most `value` past `origin`, or the first."""
     index = jnp.zeros(value.shape, int)
     for bit in reversed(range((len(starts) - 1).bit_length())):
         trial = jnp.minimum(index + (1 << bit), len(starts) - 1)
-        index = jnp.where(starts[trial] <= value, trial, index)
+        index = jnp.where(starts[trial] - origin <= value, trial, index)
     return index
