@@ -88,7 +88,7 @@ class Cooling(Source):
         within = self.scales[k] * jnp.expm1(self.slopes[k] * above)
         speed = (at.physics.gamma - 1) * self.temperature_scale / self.mass / self.mass
         within = within - speed * at.dt * gas.rho
-        new = _interval(self.integrals, within, self.integrals[k])
+        new = jnp.minimum(_interval(self.integrals, within, self.integrals[k]), k)
         passed = self.integrals[k] - self.integrals[new]
         within = jnp.maximum(within + (passed + (self.remainders[k] - self.remainders[new])), 0)
         # Where Λ is steep, `within` saturates, and round-off could take this to -1.
