@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 import sys
 
 import jax
@@ -58,11 +57,11 @@ CASES = {  # magnetic, cells, sources, options
     "driven": (False, (19, 14), [fs.Turbulence(0.3, 0.1, compressive=0.4)], {}),
     "stirred": (True, (11, 8, 9), [fs.Turbulence(0.3, 0.1), *diffusion()], {"dtype": "float32"}),
     "windy": (True, (17, 13), [], {"boundaries": {"x": wind, "y": (fs.reflecting, wind)}}),
-    "tunnel": (True, (9, 8, 7), [], {"boundaries": {"x": (wind, fs.diode), "z": wind}}),
+    "tunnel": (True, (9, 8, 10), [], {"boundaries": {"x": (wind, fs.diode), "z": wind}}),
     "special": (False, (17, 13), [special, COOLING], {"boundaries": WALLS}),
     "heavy": (False, (18, 13), [fs.SelfGravity(0.5)], {}),
     "rod": (False, (41,), [fs.SelfGravity(0.5)], {"boundaries": fs.reflecting}),
-    "cube": (False, (8, 12, 10), [fs.SelfGravity(0.5)], {}),
+    "cube": (False, (13, 12, 10), [fs.SelfGravity(0.5)], {}),
     "cloud": (False, (9, 11, 7), [fs.SelfGravity(0.5)], {"boundaries": fs.outflow}),
 }
 
@@ -94,14 +93,13 @@ def check(case, backend, how):
 
 
 def check_transposes(model, told):
-    """Each stage goes there and back, with one transpose for each axis that is cut."""
+    """While an axis is whole, each of two stages makes one transpose there and one back."""
     hlo = compilation.on_this_process(stepper(Setup.of(model))).advance.as_text()
     assert "all-gather" not in hlo
     assert "warning" not in told
     if "transforms" in told and model.grid.ndim > 1:
-        each = 2 * sum(n > 1 for n in told.split)
-        assert re.search(rf"1 per stage, with {each} transposes", told.text), told
-        assert len(told.collectives.get("all-to-all", ())) == 2 * each, told
+        assert "1 per stage, with 2 transposes" in told, told
+        assert len(told.collectives.get("all-to-all", ())) == 4, told
 
 
 if __name__ == "__main__":
