@@ -93,7 +93,7 @@ def check(case, backend, how):
 
 
 def check_transposes(model, told):
-    """While an axis is whole, each of two stages makes one transpose there and one back."""
+    """On these splits, each of two stages makes one transpose there and one back."""
     hlo = compilation.on_this_process(stepper(Setup.of(model))).advance.as_text()
     assert "all-gather" not in hlo
     assert "warning" not in told
