@@ -76,7 +76,9 @@ class AutoShard(MeshBackend):
             return lax.with_sharding_constraint(array, sharding)
 
         def sharded(common: Any, own: Any) -> Any:
-            return jax.tree.map(constrain, function(common, jax.tree.map(constrain, own)))
+            common, own = function(common, jax.tree.map(constrain, own))
+            whole = NamedSharding(self.mesh(layout), PartitionSpec())
+            return lax.with_sharding_constraint(common, whole), jax.tree.map(constrain, own)
 
         return sharded
 
