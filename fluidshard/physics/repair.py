@@ -21,6 +21,7 @@ from fluidshard.physics.faces import ENTROPY
 from fluidshard.physics.sources import total
 
 COLD = 1e-3  # the least share of the total energy that is trusted as heat
+_COOL = 0.05  # and the least where first order has failed, as it does at the foot of MHD shocks
 FLOOR = 1e-2  # the least share of its density, or a floored cell's of its pressure, kept in a stage
 _AGREE = 1e-7  # energy and entropy that differ by less than this need no reset
 _ROUND_OFF = 8  # units in the last place
@@ -103,7 +104,9 @@ def advance(
         adiabatic = jnp.where(positive, heat * jnp.where(positive, entropy, 1) ** physics.gamma, 0)
         adiabatic = total(adiabatic, _heating(forced, gas, axes))
         small = rest < COLD * new.energy
-        reset = small & (adiabatic > 0) & (adiabatic < 2 * COLD * new.energy) & ~thin
+        most = 2 * COLD * new.energy
+        most = most if marked is None else jnp.where(marked, _COOL * new.energy, most)
+        reset = small & (adiabatic > 0) & (adiabatic < most) & ~thin
         starved = thin | (small & ~reset & (rest <= jnp.maximum(rounding, FLOOR * adiabatic)))
         needless = jnp.abs(rest - adiabatic) <= _AGREE * adiabatic + 0.5 * rounding
         if sweep.final:  # the errors of a predictor would pass for a shock
