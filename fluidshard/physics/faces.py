@@ -75,8 +75,8 @@ def _edges(gas: Gas, axis: int, methods: Methods, drop: Array) -> tuple[Gas, Gas
         edges = [jax.tree.map(jnp.add, gas, waves.change(a)) for a in zip(*pairs, strict=True)]
     else:
         variables, structure = jax.tree.flatten(gas)
-        pairs = zip(*(method(q, axis - 3) for q in variables), strict=True)
-        edges = [jax.tree.unflatten(structure, edge) for edge in pairs]
+        sides = zip(*(method(q, axis - 3) for q in variables), strict=True)
+        edges = [jax.tree.unflatten(structure, edge) for edge in sides]
         if drop is not None:
             edges = [replace(e, p=gas.p + p) for e, p in zip(edges, centre(around.p), strict=True)]
 

@@ -93,8 +93,10 @@ def ppm(q: Array, axis: int) -> tuple[Array, Array]:
     own = 6 * (up - down)
     kept = _smallest_alike(own, bend, before, after) / jnp.where(own == 0, 1, own)
     # A parabola is monotone up to a ratio of 2. Stopping short of that damps ringing at shocks.
+    # Beside a smooth extremum, where the whole bend is kept, that would cost the order.
+    most = 1.9 + 0.1 * kept
     down, up = (
-        jnp.where(extremum, a * kept, minmod(a, 1.9 * b)) for a, b in ((down, up), (up, down))
+        jnp.where(extremum, a * kept, minmod(a, most * b)) for a, b in ((down, up), (up, down))
     )
     return q - down, q + up
 
@@ -149,7 +151,8 @@ def reach(method: Reconstruction) -> int:
     """Cells to either side that a method may read. Those that it does not read cost nothing."""
     if isinstance(method, Characteristic):
         return reach(method.method)
-    return 1 if isinstance(method, PLM) else {constant: 0, ppm: 2, weno_z: 2}.get(method, 8)  # type: ignore[call-overload]
+    known: dict[Reconstruction, int] = {constant: 0, ppm: 2, weno_z: 2}
+    return 1 if isinstance(method, PLM) else known.get(method, 8)
 
 
 def bounded(method: Reconstruction) -> bool:

@@ -56,7 +56,7 @@ class MagneticWaves:
         self.fast, self.slow, self.impedance = fast * self.f, slow * self.s, sound * self.root
 
     def amplitudes(self, d: Gas) -> list[Array]:
-        (v, v_across), (B, B_across) = (self._turned(*q[1:], 1) for q in (d.v, d.B))
+        (v, v_across), (B, B_across) = (self._turned(q[1], q[2], 1) for q in (d.v, d.B))
         v, B, twist = self.sign * v, self.impedance * B, self.sign * B_across
         pairs = (
             (self.f * d.p + self.s * B, self.rho * (self.fast * d.v[0] - self.slow * v)),
