@@ -75,7 +75,8 @@ _FIELD = tuple(Field(f"B_{name}", 0.5, 1, axis, on_faces=True) for axis, name in
 # What files, plots and the history call other things.
 _RESERVED = """x y z p v vx vy vz b bx by bz density pressure velocity speed temperature mach j
 vorticity current beta step time dt mass kinetic magnetic kinetic_energy magnetic_energy div_b
-vtkhdf"""
+vtkhdf first_order_cells shortened_steps floored_cells floor_mass floor_energy entropy_cells
+entropy_energy"""
 
 
 def number(value: Any, name: str) -> Array:

@@ -26,7 +26,7 @@ def tube(left: Gas, right: Gas, physics: Physics, until: float, cells: Cells = N
             return initial(at)
         return exact_riemann(left, right, float(physics.gamma), (at.x - 0.5) / at.t)
 
-    solution = None if physics.magnetic else exact
+    solution = None if physics.magnetic or physics.isothermal else exact
     return Problem(box(cells, (400,)), physics, initial, until, {"x": outflow}, solution)
 
 

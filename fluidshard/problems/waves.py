@@ -48,7 +48,9 @@ class _Wave:
             return dataclasses.replace(gas(at), A=None)
 
         period = 2 * np.pi / self.wavenumber / speed
-        return Problem(self.grid, MHD() if mean_field else Euler(), initial, period, exact=exact)
+        # A potential would give cell means of B beside point values of the rest: second order.
+        start = initial if len(self.grid.axes) > 1 else exact
+        return Problem(self.grid, MHD() if mean_field else Euler(), start, period, exact=exact)
 
 
 def linear_wave(cells: Cells = None, family: str = "fast", amplitude: float = 1e-6) -> Problem:
