@@ -102,16 +102,19 @@ def _fastest(state: HostState) -> Fault:
 
 
 def summary(repairs: Repairs, since: Repairs) -> str:
-    """What has been done to keep the gas physical, in words; nothing if nothing has."""
-    new = Repairs(*(float(a) - float(b) for a, b in zip(repairs, since, strict=True)))
-    parts = [
-        f"first-order fluxes in {new.first_order_cells:.0f} cell updates",
-        f"{new.shortened_steps:.0f} shortened steps",
-        f"floors in {new.floored_cells:.0f} cell updates, which added mass {new.floor_mass:.3g} "
-        f"and energy {new.floor_energy:.3g}",
-        f"pressure from entropy in {new.entropy_cells:.0f} cell updates, which added energy "
-        f"{new.entropy_energy:.3g}",
-    ]
-    counts = new.first_order_cells, new.shortened_steps, new.floored_cells, new.entropy_cells
-    done = "; ".join(part for part, count in zip(parts, counts, strict=True) if count)
+    """What has been done to keep the gas physical, for a log; nothing if nothing has."""
+    done = in_words(Repairs(*(float(a) - float(b) for a, b in zip(repairs, since, strict=True))))
     return done and f"to keep the gas physical: {done}"
+
+
+def in_words(done: Repairs) -> str:
+    parts = [
+        f"first-order fluxes in {done.first_order_cells:.0f} cell updates",
+        f"{done.shortened_steps:.0f} shortened step{'s' if done.shortened_steps != 1 else ''}",
+        f"floors in {done.floored_cells:.0f} cell updates, which added mass {done.floor_mass:.3g} "
+        f"and energy {done.floor_energy:.3g}",
+        f"pressure from entropy in {done.entropy_cells:.0f} cell updates, which added energy "
+        f"{done.entropy_energy:.3g}",
+    ]
+    counts = done.first_order_cells, done.shortened_steps, done.floored_cells, done.entropy_cells
+    return "; ".join(part for part, count in zip(parts, counts, strict=True) if count)

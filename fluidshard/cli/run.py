@@ -17,19 +17,21 @@ from fluidshard.driver import run as driver
 from fluidshard.driver.schedules import Every
 from fluidshard.fields import Box, for_users
 from fluidshard.grid import Points
+from fluidshard.health import in_words
 from fluidshard.io import settings
 from fluidshard.io.directory import MANIFEST, History, Run
 from fluidshard.io.plot import plot
 from fluidshard.io.quantities import variables
 from fluidshard.model import Model
 from fluidshard.physics.equations import number
-from fluidshard.physics.reconstruction import PLM
+from fluidshard.physics.integrators import rk3, vl2
+from fluidshard.physics.reconstruction import PLM, Characteristic, ppm, weno_z
 from fluidshard.problems import CATALOGUE, Problem
 from fluidshard.state import State
 
 
-def _one_of(what: str, *names: str) -> Any:
-    return Option(*names, help=f"One of {', '.join(options.NAMED[what])}.")
+def _one_of(what: str, more: str = "") -> Any:
+    return Option(help=f"One of {', '.join(options.NAMED[what])}.{more}")
 
 
 def run(
@@ -39,7 +41,12 @@ def run(
     riemann: Annotated[str | None, _one_of("riemann")] = None,
     reconstruction: Annotated[str, _one_of("reconstruction")] = "plm",
     limiter: Annotated[str | None, _one_of("limiter")] = None,
-    integrator: Annotated[str, _one_of("integrator")] = "vl2",
+    characteristic: Annotated[
+        bool, Option("--characteristic", help="Reconstruct the amplitudes of waves.")
+    ] = False,
+    integrator: Annotated[
+        str | None, _one_of("integrator", " By default rk3 for ppm and weno_z, and otherwise vl2.")
+    ] = None,
     cfl: Annotated[float, Option(help="The Courant number.")] = 0.3,
     dtype: Annotated[str, Option("--dtype", "--precision", help="float64 or float32.")] = "float64",
     kernel: Annotated[str, _one_of("kernel")] = "auto",
@@ -62,17 +69,19 @@ def run(
         setup = CATALOGUE[name](cell_counts(cells))
         end = setup.until if until is None else float(number(until, "--until"))
         picture = picture_path(output or Path(f"{name}.png"))
+        method = _reconstruction(reconstruction, limiter)
+        suited = rk3 if method in (ppm, weno_z) else vl2
         model = setup.model(
             riemann=riemann,
-            reconstruction=_reconstruction(reconstruction, limiter),
-            integrator=integrator,
+            reconstruction=Characteristic(method) if characteristic else method,
+            integrator=suited if integrator is None else integrator,
             cfl=cfl,
             dtype=dtype,
             kernel=kernel,
             parallel=parallel.named(backend),
         )
         if directory is None:
-            usual = CATALOGUE[name](None).model(parallel=model.parallel)
+            usual = CATALOGUE[name](None).model(integrator=suited, parallel=model.parallel)
             choose = functools.partial(_directory, name, model, usual, end, start_over)
             directory = Setup.of(model).domain.on_first(choose)
         result = driver.run(
@@ -91,6 +100,7 @@ def run(
         if result.steps:
             rate = result.steps * model.grid.size / seconds / 1e6
             rows["speed"] = f"{rate:.3g} million cell updates per second ({seconds:.2g} s)"
+        rows["repairs"] = in_words(state.repairs) or "none were needed"
         if result.finished:
             _draw(setup, state, name).savefig(picture)
             rows |= _accuracy(setup, Run(result.directory).history, state) | {
@@ -155,11 +165,15 @@ def _draw(problem: Problem, state: State, name: str) -> Any:
 
 def _conservation(history: History, last: State) -> str:
     """The relative change of each total; that of momentum against all energy being kinetic."""
-    change = {name: abs(total - history[name][0]) for name, total in last.totals().items()}
+    totals, done = last.totals(), last.repairs
+    totals["mass"] -= done.floor_mass
+    totals["energy"] -= done.floor_energy + done.entropy_energy
+    change = {name: abs(total - history[name][0]) for name, total in totals.items()}
     mass, energy = history.mass[0], history.energy[0]
     momentum = max(change[f"momentum_{axis}"] for axis in "xyz") / math.sqrt(2 * mass * energy)
     text = f"mass {change['mass'] / mass:.1e}, momentum {momentum:.1e}, "
     text += f"energy {change['energy'] / energy:.1e}"
+    text += ", besides what the repairs added" * bool(done.floored_cells + done.entropy_cells)
     return text if all(last.domain.layout.periodic) else f"{text} (the sides take part)"
 
 

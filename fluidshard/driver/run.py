@@ -202,7 +202,7 @@ class _Job:
     def work(self, report: Report, signals: list[str]) -> Result:
         march, first, stepping = self.march, int(self.march.clock.step), 0.0
         (wall, reason), now = self._poll(signals), self._now()
-        began, repairs, told = wall, Repairs(*march.clock.repairs), False
+        began, told = wall, any(march.clock.repairs)
         actions: list[tuple[Any, Callable[[], Any]]] = [
             *((series.when, partial(self._snapshot, series)) for series in self.series),
             *((when, partial(self._call, function)) for when, function in self.callbacks),
@@ -232,8 +232,8 @@ class _Job:
             # Leave time for another turn like this one, and for the checkpoint after it.
             if wall + 2 * (wall - before + self.writing) > self.limit:
                 reason = reason or stopping.WALL_LIMIT
-            if not told and (told := bool(text := summary(Repairs(*march.clock.repairs), repairs))):
-                report.say(f"by step {now[1]}, {text}")
+            if not told and (told := any(march.clock.repairs)):
+                report.say(f"by step {now[1]}, {self._repairs()}")
             rate = self.model.grid.size * (now[1] - first) / stepping
             left = (self.until - now[0]) / float(march.clock.dt) * (wall - began) / (now[1] - first)
             report.progress(now[0], self.until, now[1], rate, left)
@@ -245,7 +245,7 @@ class _Job:
             self.archive.note(self.records, checkpointed=True, ended=now[0])
         self.domain.on_first(lambda: stopping.remove_stop_files(self.archive.path))
         if told:
-            report.say(f"in all, {summary(Repairs(*march.clock.repairs), repairs)}")
+            report.say(f"in all, {self._repairs()}")
         ending = f"stopped by {reason}" if reason else "finished"
         report.say(f"{ending} at step {now[1]}, time {now[0]:.6g}")
         requeue = self.checkpoints and reason not in stopping.BY_THE_USER
@@ -274,6 +274,9 @@ class _Job:
 
     def _now(self) -> tuple[float, int]:
         return float(self.march.clock.time), int(self.march.clock.step)
+
+    def _repairs(self) -> str:
+        return summary(Repairs(*self.march.clock.repairs), since=Repairs())
 
     def _poll(self, signals: list[str]) -> tuple[float, str | None]:
         """The wall time and any request to stop, as all processes agree on them."""

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from fluidshard.io import drawing
 from fluidshard.io.directory import History
+from fluidshard.physics.repair import Repairs
 
 
 def draw_history(
@@ -20,9 +21,13 @@ def draw_history(
     if not history:
         raise ValueError("this run has no history")
     if columns is None:
-        columns = [
-            name for name in history if name not in ("step", "time") and "momentum_" not in name
+        idle = [
+            name
+            for name in Repairs._fields
+            if name in history and not np.nansum(abs(history[name]))
         ]
+        hidden = ("step", "time", *idle)
+        columns = [name for name in history if name not in hidden and "momentum_" not in name]
     elif isinstance(columns, str):
         columns = [columns] if columns in history else columns.split(",")
     known = {name.lower(): name for name in history} | {name: name for name in history}
