@@ -25,10 +25,6 @@ def _either(condition: Any, chosen: Gas, otherwise: Gas) -> Gas:
     return gas
 
 
-def _spelt_out(gas: Gas) -> Gas:
-    return replace(gas, v=tuple(gas.v), B=None if gas.B is None else tuple(gas.B))
-
-
 def einfeldt(cells: Cells = None) -> Problem:
     """Two rarefactions that leave a near-vacuum (Einfeldt et al. 1991)."""
     left, right = (Gas(rho=1, p=0.4, v=(speed, 0, 0)) for speed in (-2, 2))
@@ -125,8 +121,13 @@ _JET_FIELD = (0, math.sqrt(2000), 0)
 
 
 def _nozzle(gas: Gas, at: Any) -> Gas:
+    """The field is given on the whole side.
+
+    Were it copied beside the nozzle, the face on the rim would hand the beam a field across it,
+    whose EMF pumps flux into the nozzle without end.
+    """
     beam = Gas(rho=1.4, p=1, v=(0, 800, 0), B=_JET_FIELD)
-    return _either(jnp.abs(at.x) < 0.05, beam, _spelt_out(gas))
+    return _either(jnp.abs(at.x) < 0.05, beam, replace(gas, v=tuple(gas.v), B=_JET_FIELD))
 
 
 def jet(cells: Cells = None) -> Problem:
