@@ -6,6 +6,7 @@ import athena
 import jax
 import numpy as np
 import pytest
+import schemes
 from helpers import after, assert_same, physics, swirl
 
 import fluidshard as fs
@@ -18,11 +19,7 @@ def test_errors_are_no_larger_than_athenas(case):
 
 
 def error(problem, **options):
-    gas = after(problem.model(**options), problem.initial, until=problem.until)
-    exact = problem.solution(problem.until)
-    pairs = [(gas.rho, exact.rho), (gas.p, exact.p), *zip(gas.v, exact.v, strict=True)]
-    pairs += [] if gas.B is None else zip(gas.B, exact.B, strict=True)
-    return np.linalg.norm([abs(a - b).mean() for a, b in pairs])
+    return schemes.error(problem, schemes.solve(problem, **options)[1])
 
 
 @pytest.mark.parametrize("periods", [0.2, pytest.param(1, marks=pytest.mark.slow)])
