@@ -116,5 +116,6 @@ def in_words(done: Repairs) -> str:
         f"pressure from entropy in {done.entropy_cells:.0f} cell updates, which added energy "
         f"{done.entropy_energy:.3g}",
     ]
-    counts = done.first_order_cells, done.shortened_steps, done.floored_cells, done.entropy_cells
+    reset = done.entropy_cells or done.entropy_energy
+    counts = done.first_order_cells, done.shortened_steps, done.floored_cells, reset
     return "; ".join(part for part, count in zip(parts, counts, strict=True) if count)

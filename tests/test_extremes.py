@@ -208,7 +208,7 @@ def random_tube(seed, magnetic):
         fs.Gas(rho=rho[i], p=p[i], v=tuple(v[:, i]), B=tuple(B[:, i]) if magnetic else None)
         for i in range(2)
     )
-    fastest = (abs(v[0]) + np.sqrt((1.4 * p + (B * B).sum(0)) / rho)).max()
+    fastest = (np.linalg.norm(v, axis=0) + np.sqrt((1.4 * p + (B * B).sum(0)) / rho)).max()
     return problems.tube(left, right, (fs.MHD if magnetic else fs.Euler)(1.4), 0.4 / fastest, 64)
 
 
@@ -221,7 +221,7 @@ def test_random_riemann_problems_never_give_a_nan_or_hang(scheme, seeds, magneti
         problem = random_tube(seed, magnetic)
         model = problem.model(boundaries=fs.periodic, **SCHEMES[scheme])
         first = model.state(problem.initial)
-        # At the first time step, 85 would reach the end.
+        # At most 85 steps as long as the first would reach the end.
         last = fs.evolve(model, first, steps=100)
         assert last.time > 0.1 * problem.until, seed
         assert_positive(last)

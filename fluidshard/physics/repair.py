@@ -141,16 +141,23 @@ def _heating(forced: Conserved, gas: Gas, axes: Collection[int]) -> Array:
 
 
 def _in_shock(gas: Gas, pressure: Array, axes: Collection[int]) -> Array:
-    """Where the flow converges along some axis, with a pressure jump that is in keeping."""
+    """Where the flow converges along some axis, with a pressure jump that is in keeping.
+
+    It must be so with the jumps along every axis, or the errors of one would pass for a weak shock
+    along another.
+    """
+    losses = {axis: below(gas.v[axis], axis) - above(gas.v[axis], axis) for axis in axes}
+    jumps = [gas.rho * (loss * loss) for loss in losses.values()]
+    if gas.B is not None:
+        magnetic = 0.5 * dot(gas.B[::-1], gas.B[::-1])
+        changes = (jnp.abs(above(magnetic, axis) - below(magnetic, axis)) for axis in axes)
+        jumps = [ram + change for ram, change in zip(jumps, changes, strict=True)]
+    least = _SHOCK_HEAT * functools.reduce(jnp.maximum, jumps)
 
     def along(axis: int) -> Array:
-        loss = below(gas.v[axis], axis) - above(gas.v[axis], axis)
-        sides = below(gas.p, axis), above(gas.p, axis)
-        high, jumps = jnp.maximum(jnp.maximum(*sides), pressure), gas.rho * (loss * loss)
-        if gas.B is not None:
-            magnetic = 0.5 * dot(gas.B[::-1], gas.B[::-1])
-            jumps = jumps + jnp.abs(above(magnetic, axis) - below(magnetic, axis))
-        steep = (high > _SHOCK_JUMP * jnp.minimum(*sides)) & (high > _SHOCK_HEAT * jumps)
+        sides, loss = (below(gas.p, axis), above(gas.p, axis)), losses[axis]
+        high = jnp.maximum(jnp.maximum(*sides), pressure)
+        steep = (high > _SHOCK_JUMP * jnp.minimum(*sides)) & (high > least)
         return steep & (gas.rho * (loss * jnp.abs(loss)) > _SHOCK_HEAT**2 * high)
 
     return functools.reduce(jnp.logical_or, map(along, axes))
