@@ -29,6 +29,7 @@ def wave_error(physics, number, cells, **options):
             [0, bz, 0, -bx, 0, 0],
         ]
     )
+    speeds, vectors = speeds.real, vectors.real
     which = np.argsort(-speeds)[number]
 
     def initial(at):
