@@ -124,11 +124,14 @@ class Inputs:
         flags = jnp.where(
             bad, 2, self.blocks["seen"][0] if number else 0 if marked is None else marked
         )
+        if sweep.final:  # and -1 is any other whose energy a stage has set from its entropy
+            flags = jnp.where(jnp.logical_and(done.entropy_cells, flags == 0), -1, flags)
         sums = [done.floor_mass, done.floor_energy, done.entropy_energy]
         if not last:
             return Results([physics.to_fields(new), [flags]], sums=sums)
         new, before = self.split(new, 1), False if marked is None else marked
-        sums += [done.entropy_cells, before, flags > 1, (flags > 1) != ((flags > 1) & before)]
+        reset = jnp.logical_or(done.entropy_cells, flags < 0)
+        sums += [reset, before, flags > 1, (flags > 1) != ((flags > 1) & before)]
         return Results([physics.to_fields(new), [flags]], self.health(new).maxima, sums)
 
     def health(self, u: Conserved | None = None) -> Results:
