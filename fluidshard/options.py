@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from fluidshard import closures
 from fluidshard.gas import Gas
 from fluidshard.grid import AXES, Grid
 from fluidshard.hooks import label
@@ -80,6 +81,7 @@ def function_of_gas(given: Any, what: str, form: str = "f(gas, at)") -> Any:
             raise TypeError(f"{what} can hold only real arrays, not one of {leaf.dtype}")
         return np.array(leaf) if isinstance(leaf, float) else leaf
 
+    given = jax.tree.map(closures.opened, given)
     if type(given) is functools.partial:
         given = jax.tree_util.Partial(given.func, *given.args, **given.keywords)
     elif jax.tree_util.all_leaves([given]):

@@ -23,7 +23,7 @@ class Start(NamedTuple):
 
     numbers: Numbers
     clock: Clock
-    fields: list[jax.Array]
+    fields: Any  # a list of them; or within a loop, a block
 
 
 def start_of(model: Model, state: State) -> tuple[Stepper, Start]:

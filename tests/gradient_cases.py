@@ -12,6 +12,7 @@ import numpy as np
 from jax.numpy import cos, pi, sin
 
 import fluidshard as fs
+from fluidshard.stencil.cpu import memory
 
 POINT = np.array([0.3, 1.5, 0.05, 0.7])  # an amplitude, gamma, the end time, a strength
 
@@ -103,7 +104,6 @@ HOOKS = {
     "wind": lambda s: {"boundaries": {"x": (Wind(s), fs.outflow)}},
     "self-gravity": lambda s: {"sources": fs.SelfGravity(s)},
     "isolated": lambda s: {"sources": fs.SelfGravity(s), "boundaries": fs.diode},
-    "turbulence": lambda s: {"sources": fs.Turbulence(s, 0.1 * s)},
     "diffusion": lambda s: {"sources": [fs.Viscosity(0.01 * s), fs.Conduction(0.02 * s)]},
     "resistivity": lambda s: {"sources": fs.Resistivity(0.01 * s)},
     "cooling": lambda s: {"sources": fs.Cooling([0.1, 0.9, 9], s * jnp.array([1.0, 3, 2]))},
@@ -117,7 +117,14 @@ SPREAD = {
     "heavy": lambda **o: objective(False, (13, 10), more=HOOKS["self-gravity"], **o),
 }
 
+
+def poisoned(shape, like):
+    """In place of `memory.empty`, so that nothing can lean on what a block held before."""
+    return jnp.full(shape, np.nan, like.dtype)
+
+
 if __name__ == "__main__":
+    memory.empty = poisoned
     for case in sys.argv[1:]:
         name, backend = case.split(":")
         wanted = jax.grad(SPREAD[name](parallel=fs.ShardMap(1)))(POINT)

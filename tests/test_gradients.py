@@ -10,15 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gpu_host import as_card
-from gradient_cases import HOOKS, POINT, assert_close, differences, objective
+from gradient_cases import HOOKS, POINT, assert_close, differences, objective, poisoned
 from launch import python, script
 
 import fluidshard as fs
 from fluidshard.gradients.checkpoints import in_reverse
+from fluidshard.stencil.cpu import memory
 
 CASES = Path(__file__).parent / "gradient_cases.py"
 LINE = (23,)
 slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def undefined_is_nan(monkeypatch):
+    monkeypatch.setattr(memory, "empty", poisoned)
 
 
 def check(loss, forward=False):
@@ -89,6 +95,13 @@ def test_the_gpu_kernels_in_three_dimensions():
     with as_card():
         on_card = jax.grad(loss)(POINT)
     assert_close(on_card, jax.grad(loss)(POINT), 1e-12)
+
+
+@slow
+def test_turbulence():
+    """Its force is rounded to 24 bits, so differences need a long step, and are less exact."""
+    loss = objective(False, (11, 9), more=lambda s: {"sources": fs.Turbulence(s, 0.1 * s)})
+    assert_close(jax.grad(loss)(POINT), differences(loss, step=1e-4), 1e-4)
 
 
 @slow

@@ -64,7 +64,8 @@ def _instantiated(tangent: Any) -> Any:
 
 def _flat(sweep: Any, structure: Any, varied: Any, fixed: Any, given: Any) -> list[Any]:
     found = sweep(*jax.tree.unflatten(structure, fixed), jax.tree.unflatten(varied, given))
-    return jax.tree.leaves(found)
+    # With many operations queued behind a long one, XLA's CPU devices can wait for each other.
+    return jax.tree.leaves(found if traced(found) else jax.block_until_ready(found))
 
 
 def _refuse(*_: Any, **__: Any) -> Any:

@@ -36,8 +36,9 @@ class Sweeps:
         self.stepper, self.flags = stepper, flags
         self.backend, self.stored = stepper.backend, stepper.setup.domain.layout
         layout, frame = stepper.layout, stepper.program.frame
-        wraps = (size == n for size, n in zip(frame.size, layout.cells, strict=True))
-        self.bounded = tuple(axis for axis, whole in enumerate(wraps) if not whole)
+        self.bounded = tuple(
+            a for a in range(3) if not frame.size[a] == layout.capacity[a] == layout.cells[a]
+        )
         self.fastest = _fastest(stepper.stencils)
 
     def varied(self, start: Start) -> Varied:
@@ -195,7 +196,7 @@ class Sweeps:
     def _scalars(self, here: Start) -> frozenset[int]:
         """The scalars of the stencils that may vary, found by following NaN to them."""
         with jax.ensure_compile_time_eval():
-            ones = jax.tree.map(lambda x: np.ones(x.shape), here._replace(fields=None))
+            ones = jax.tree.map(lambda x: np.ones(x.shape), here._replace(fields=[]))
             numbers, clock, _ = self.holding(ones, jax.tree.map(_unknown, self.varied(ones)))
             numbers = numbers._replace(units=ones.numbers.units)
             scalars = self.stepper.step.scalars(numbers, clock, np.nan, np.nan)

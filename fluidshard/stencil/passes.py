@@ -19,9 +19,9 @@ def needs(stencil: Stencil, clipped: bool = False) -> list[Box]:
     for n, *_ in stencil.reductions:
         wanted[n].add(Box())
     boxes = []
-    for node, readers in zip(reversed(stencil.nodes), reversed(wanted), strict=True):
-        zero = clipped and isinstance(node.payload, Stored)
-        boxes.append(node.payload.support if zero else hull(readers))
+    for i, node in reversed(list(enumerate(stencil.nodes))):
+        zero = clipped and isinstance(node.payload, Stored) and i not in stencil.outputs
+        boxes.append(node.payload.support if zero else hull(wanted[i]))
         for n, at in node.operands:
             wanted[n].add(boxes[-1].shifted(at))
     return boxes[::-1]

@@ -43,6 +43,9 @@ class _Region(NamedTuple):
     gate: Ref | None = None
 
 
+_Share = tuple[_Region | None, Term]
+
+
 def adjoint(
     stencil: Stencil,
     scalars: Collection[int],
@@ -139,7 +142,7 @@ class _Reversal(Calculus):
 
     def _undo(self, number: int, sweep: Pass) -> None:
         """Take the cotangents of a pass's values to those of what it read."""
-        members, inner = set(sweep.body), defaultdict[Ref, list[tuple[_Region, Term]]](list)
+        members, inner = set(sweep.body), defaultdict[Ref, list[_Share]](list)
         # If no cotangent here waits for the first evaluation, that can be the only one.
         waits = not all(self._plain(t.ref) for n in members for t in self.arrived.get(n, ()))
 
@@ -174,7 +177,10 @@ class _Reversal(Calculus):
         self.sums = [(i, self._stored(n, None, sweep.box)) for i, n in self.sums]
         for (n, at), pairs in inner.items():
             term = self.total(self._gathered(pairs))
-            group, box = None if self._plain(term.ref) else number, hull(r.box for r, _ in pairs)
+            group, box = (
+                None if self._plain(term.ref) else number,
+                hull(r.box for r, _ in pairs if r),
+            )
             node = self._stored(self.graph.result(term.ref), group, box)
             self.arrived[n].append(
                 term._replace(ref=self.shifted(Ref(node), [-step for step in at]))
@@ -182,9 +188,9 @@ class _Reversal(Calculus):
 
     def _handed_on(
         self, ref: Ref, x: Sequence[Ref], y: Ref, term: Term, region: _Region | None
-    ) -> list[tuple[Ref, tuple[_Region | None, Term]]]:
+    ) -> list[tuple[Ref, _Share]]:
         """The share of each operand in a node's cotangent."""
-        node, shares = self.nodes[ref.node], []
+        node, shares = self.nodes[ref.node], list[tuple[Ref, _Share]]()
         if node.op in ("scalar", "lookup"):
             term = self._masked(term, region)
             for k, i in enumerate(entries(node)):
@@ -195,20 +201,19 @@ class _Reversal(Calculus):
         for i, operand in enumerate(node.operands):
             if not self.moves[operand.node]:
                 continue
+            where, share = region, term
             if region and ref.node in self.selects and i == 2:
                 # The gate's condition is applied where the cotangent leaves its work.
-                where, share = region._replace(gate=node.operands[0]), term
+                where = region._replace(gate=node.operands[0])
             else:
-                where, share = region, self.through(node.op, x, y, i, term)
+                share = self.through(node.op, x, y, i, term)
             if self.stencil.ghosts:  # of which the outermost hold anything, and are never read
                 share = self.only(self.test("ne", term.ref, self.number(0, term.ref)), share)
             share = self.converted(share, self.nodes[operand.node].dtype)
             shares.append((self.shifted(operand, ref.at), (where, share)))
         return shares
 
-    def _gathered(
-        self, pairs: Sequence[tuple[_Region | None, Term]], own: _Region | None = None
-    ) -> list[Term]:
+    def _gathered(self, pairs: Sequence[_Share], own: _Region | None = None) -> list[Term]:
         """The terms from each region added up, and masked unless that is the receiver's own."""
         regions = dict.fromkeys(region for region, _ in pairs)
         sums = {r: self.total(term for region, term in pairs if region == r) for r in regions}

@@ -16,7 +16,7 @@ from fluidshard.stencil.passes import Box, reach
 from fluidshard.stencil.program import Copy, Program, Send, window, with_tables
 from fluidshard.stencil.xla import covered, in_window
 
-_adjoint, _tangent = (functools.lru_cache(maxsize=128)(make) for make in (adjoint, tangent))
+_adjoint, _tangent = functools.lru_cache(128)(adjoint), functools.lru_cache(128)(tangent)
 _WITH_FACES = Box(high=(1, 1, 1))
 
 
@@ -161,7 +161,7 @@ class Differentiable:
             made, _, sums = program.apply(
                 derived.stencil,
                 [*blocks, *seeds],
-                [*profiles, *(program.positions(axis).astype(float) for axis in self.bounded)],
+                [*profiles, *(jnp.asarray(program.positions(a), float) for a in self.bounded)],
                 jnp.concatenate([values, corners, given.sums]),
                 self.extent,
                 into,
@@ -171,7 +171,7 @@ class Differentiable:
                 written = covered(program.frame, start, count).transpose(program.frame.order)
                 lent[0] = jnp.where(written, 0, seeds[0])
             found = dict(zip(derived.blocks, made, strict=True))
-            rates = jnp.zeros_like(scalars).at[np.array(derived.scalars, int)].add(sums)
+            rates = jnp.zeros_like(scalars).at[np.array(derived.scalars, np.int32)].add(sums)
             return [found.get(i) for i in range(len(blocks))], rates, lent
 
         run.defvjp(lambda *given: (run(*given), given[:2]), backwards)
