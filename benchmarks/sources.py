@@ -6,7 +6,6 @@ A machine's speed drifts, so each source takes turns with the bare model, and th
 import argparse
 import os
 import statistics
-import time
 
 from common import Report, build
 
@@ -42,19 +41,10 @@ def cases():
 
 def timer(cells, steps, sources=()):
     """A function that gives the seconds of some steps, without those of starting and finishing."""
-    from fluidshard.march import March
+    from fluidshard.studies.timing import Trial
 
-    march = March(*build("mhd", [cells] * 3, sources=sources))
-
-    def seconds():
-        goal, start = march.goal(steps=steps), time.perf_counter()
-        march.chunks[0] = steps
-        while march.stride(goal):
-            pass
-        return time.perf_counter() - start
-
-    seconds()
-    return seconds
+    trial = Trial(*build("mhd", [cells] * 3, sources=sources))
+    return lambda: trial.seconds_for(steps)
 
 
 def main():

@@ -25,7 +25,7 @@ def profile(
     out: Annotated[Path, Option("--out", "--directory", "-o", help="A folder.")] = Path("profile"),
     riemann: subject.Riemann = None,
     reconstruction: subject.Reconstruction = "plm",
-    integrator: subject.Integrator = "vl2",
+    integrator: subject.Integrator = None,
     dtype: subject.Dtype = "float64",
     kernel: subject.Kernel = "auto",
 ) -> None:
@@ -34,10 +34,10 @@ def profile(
     For ranks, start it with mpiexec or srun.
     """
     with plain_errors():
-        methods = {"riemann": riemann, "reconstruction": reconstruction, "integrator": integrator}
+        methods = subject.methods(riemann, reconstruction, integrator, dtype, kernel)
         setup = subject.problem_of(problem, cells)
         chosen = parallel.named(backend) if devices is None else _on_devices(backend, devices)
-        model = setup.model(parallel=chosen, dtype=dtype, kernel=kernel, **methods)
+        model = setup.model(parallel=chosen, **methods)
         result = fs.profile(model, setup.initial, directory=out, steps=steps, snapshots=snapshots)
     console().print(f"{model.explain()}\n\n{result}", soft_wrap=True)
 

@@ -1,6 +1,5 @@
 """`fluidshard run`: a standard problem, a picture of it and a summary."""
 
-import difflib
 import functools
 import math
 import re
@@ -10,7 +9,8 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Exit, Option
 
-from fluidshard import options, parallel
+from fluidshard import parallel
+from fluidshard.cli import subject
 from fluidshard.cli.common import cell_counts, console, picture_path, plain_errors, print_rows
 from fluidshard.domain import Setup
 from fluidshard.driver import run as driver
@@ -24,32 +24,25 @@ from fluidshard.io.plot import plot
 from fluidshard.io.quantities import variables
 from fluidshard.model import Model
 from fluidshard.physics.equations import number
-from fluidshard.physics.integrators import rk3, vl2
-from fluidshard.physics.reconstruction import PLM, Characteristic, ppm, weno_z
+from fluidshard.physics.reconstruction import Characteristic
 from fluidshard.problems import CATALOGUE, Problem
 from fluidshard.state import State
-
-
-def _one_of(what: str, more: str = "") -> Any:
-    return Option(help=f"One of {', '.join(options.NAMED[what])}.{more}")
 
 
 def run(
     problem: Annotated[str | None, Argument(help="Leave it out for a list.")] = None,
     cells: Annotated[str | None, Option(help="Along x, or per axis: 128,64.")] = None,
     until: Annotated[float | None, Option(help="The end time.")] = None,
-    riemann: Annotated[str | None, _one_of("riemann")] = None,
-    reconstruction: Annotated[str, _one_of("reconstruction")] = "plm",
-    limiter: Annotated[str | None, _one_of("limiter")] = None,
+    riemann: subject.Riemann = None,
+    reconstruction: subject.Reconstruction = "plm",
+    limiter: Annotated[str | None, subject.one_of("limiter")] = None,
     characteristic: Annotated[
         bool, Option("--characteristic", help="Reconstruct the amplitudes of waves.")
     ] = False,
-    integrator: Annotated[
-        str | None, _one_of("integrator", " By default rk3 for ppm and weno_z, and otherwise vl2.")
-    ] = None,
+    integrator: subject.Integrator = None,
     cfl: Annotated[float, Option(help="The Courant number.")] = 0.3,
-    dtype: Annotated[str, Option("--dtype", "--precision", help="float64 or float32.")] = "float64",
-    kernel: Annotated[str, _one_of("kernel")] = "auto",
+    dtype: subject.Dtype = "float64",
+    kernel: subject.Kernel = "auto",
     backend: Annotated[str | None, Option(help="mpi, shardmap or autoshard.")] = None,
     directory: Annotated[Path | None, Option(help="For checkpoints and other output.")] = None,
     snapshots: Annotated[float | None, Option(help="The time between snapshots.")] = None,
@@ -65,22 +58,16 @@ def run(
         print_rows({name: str(make.__doc__).splitlines()[0] for name, make in CATALOGUE.items()})
         return
     with plain_errors():
-        name = _problem_name(problem)
+        name = subject.problem_name(problem)
         setup = CATALOGUE[name](cell_counts(cells))
         end = setup.until if until is None else float(number(until, "--until"))
         picture = picture_path(output or Path(f"{name}.png"))
-        method = _reconstruction(reconstruction, limiter)
-        suited = rk3 if method in (ppm, weno_z) else vl2
-        model = setup.model(
-            riemann=riemann,
-            reconstruction=Characteristic(method) if characteristic else method,
-            integrator=suited if integrator is None else integrator,
-            cfl=cfl,
-            dtype=dtype,
-            kernel=kernel,
-            parallel=parallel.named(backend),
-        )
+        methods = subject.methods(riemann, reconstruction, integrator, dtype, kernel, limiter)
+        if characteristic:
+            methods["reconstruction"] = Characteristic(methods["reconstruction"])
+        model = setup.model(**methods, cfl=cfl, parallel=parallel.named(backend))
         if directory is None:
+            suited = subject.methods(None, reconstruction, None, dtype, kernel)["integrator"]
             usual = CATALOGUE[name](None).model(integrator=suited, parallel=model.parallel)
             choose = functools.partial(_directory, name, model, usual, end, start_over)
             directory = Setup.of(model).domain.on_first(choose)
@@ -111,27 +98,6 @@ def run(
     console().print(str(model.explain()), soft_wrap=True)
     print_rows(rows | {"output": str(directory)})
     raise Exit(result.exit_status)
-
-
-def _problem_name(given: str) -> str:
-    def letters(name: str) -> str:
-        return "".join(filter(str.isalnum, name.lower().replace("é", "e")))
-
-    for name in CATALOGUE:
-        if letters(name) == letters(given):
-            return name
-    close = difflib.get_close_matches(given.lower(), CATALOGUE, cutoff=0.5)
-    hint = f"did you mean {' or '.join(close)}?" if close else "`fluidshard run` lists them"
-    raise ValueError(f"there is no problem {given!r}; {hint}")
-
-
-def _reconstruction(name: str, limiter: str | None) -> Any:
-    method = options.choice("reconstruction", name, str)
-    if limiter is None:
-        return method
-    if not isinstance(method, PLM):
-        raise ValueError(f"--limiter is for plm, and would do nothing with {name}")
-    return PLM(options.choice("limiter", limiter, str))
 
 
 def _directory(name: str, model: Model, usual: Model, until: float, start_over: bool) -> Path:

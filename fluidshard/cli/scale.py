@@ -36,7 +36,7 @@ def scale(
     launcher: Annotated[str | None, Option(help="Starts ranks; -n is added.")] = None,
     riemann: subject.Riemann = None,
     reconstruction: subject.Reconstruction = "plm",
-    integrator: subject.Integrator = "vl2",
+    integrator: subject.Integrator = None,
     dtype: subject.Dtype = "float64",
     kernel: subject.Kernel = "auto",
     slurm: Annotated[bool, _slurm("Write job scripts, and run nothing.", "--slurm")] = False,
@@ -69,8 +69,7 @@ def scale(
         else:
             setups = [subject.problem_of(problem, each) for each in cells or ()]
             setups = setups or [subject.problem_of(problem, None)]
-            methods = {"riemann": riemann, "reconstruction": reconstruction}
-            methods |= {"integrator": integrator, "dtype": dtype, "kernel": kernel}
+            methods = subject.methods(riemann, reconstruction, integrator, dtype, kernel)
             options = " ".join(sbatch or ())
             study = fs.scale(
                 setups[0].model(parallel=Single(), **methods),  # which leaves the GPUs to the runs
@@ -102,7 +101,7 @@ def fit(
     gpus: Annotated[list[str] | None, Option(help="Counts to ask about, as in 4,8.")] = None,
     riemann: subject.Riemann = None,
     reconstruction: subject.Reconstruction = "plm",
-    integrator: subject.Integrator = "vl2",
+    integrator: subject.Integrator = None,
     dtype: subject.Dtype = "float64",
     kernel: subject.Kernel = "auto",
 ) -> None:
@@ -111,9 +110,9 @@ def fit(
     The exit status is 1 if it does not fit.
     """
     with plain_errors():
-        methods = {"riemann": riemann, "reconstruction": reconstruction, "integrator": integrator}
+        methods = subject.methods(riemann, reconstruction, integrator, dtype, kernel)
         setup = subject.problem_of(problem, cells)
-        model = setup.model(parallel=Single(), dtype=dtype, kernel=kernel, **methods)
+        model = setup.model(parallel=Single(), **methods)
         answer = fs.fit(model, memory=memory, gpus=gpus)
     console().print(str(answer), soft_wrap=True)
     raise Exit(0 if answer.fits else FAILED)

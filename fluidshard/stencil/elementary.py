@@ -25,7 +25,7 @@ def _economised(series: Sequence[float], terms: int, low: float, high: float) ->
     """The start of a power series, with the best fit of the rest between two bounds folded in."""
     rest = Polynomial([0] * terms + list(series[terms:])).convert([low, high], Chebyshev)
     folded = rest.truncate(terms).convert(kind=Polynomial).coef
-    return [a + b for a, b in zip(series, folded.tolist(), strict=False)]
+    return np.add(series[:terms], folded).tolist()
 
 
 _EXPM1 = _economised([1 / math.factorial(n) for n in range(2, 18)], 10, -0.35, 0.35)  # from r²

@@ -27,10 +27,10 @@ def needs(stencil: Stencil, clipped: bool = False) -> list[Box]:
     return boxes[::-1]
 
 
-def supports(stencil: Stencil) -> list[Box] | None:
+def supports(stencil: Stencil) -> list[Box]:
     """What `needs` gives around the whole window, if that is less than around a part of it."""
     bounded = any(isinstance(node.payload, Stored) for node in stencil.nodes)
-    return needs(stencil, clipped=True) if bounded else None
+    return needs(stencil, clipped=True) if bounded else []
 
 
 def reach(stencil: Stencil) -> dict[tuple[int, int], Box]:

@@ -177,10 +177,8 @@ class _Reversal(Calculus):
         self.sums = [(i, self._stored(n, None, sweep.box)) for i, n in self.sums]
         for (n, at), pairs in inner.items():
             term = self.total(self._gathered(pairs))
-            group, box = (
-                None if self._plain(term.ref) else number,
-                hull(r.box for r, _ in pairs if r),
-            )
+            group = None if self._plain(term.ref) else number
+            box = hull(region.box for region, _ in pairs if region)
             node = self._stored(self.graph.result(term.ref), group, box)
             self.arrived[n].append(
                 term._replace(ref=self.shifted(Ref(node), [-step for step in at]))

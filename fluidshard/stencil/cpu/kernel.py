@@ -88,7 +88,7 @@ class Kernel:
                 row = [b.total(*pair) for pair in zip((x, y), self.schedule.lead[p], strict=True)]
                 with b.if_then(_within(b, row, [(0, size) for size in sizes], p.box)):
                     work = _Row(self, p, b.module, len(pointers)).emit()
-                    if support := self.schedule.support[p]:
+                    if support := self.schedule.support.get(p):
                         zeros = _Row(self, p, b.module, len(pointers)).emit(zeros=True)
                         work = b.select(_within(b, row, margins, support), work, zeros)
                     b.call(work, [*row, *pointers])

@@ -61,7 +61,7 @@ class Schedule:
         self.passes = [part for p in merged for part in _shorten(stencil, p, boxes, rare, most)]
         # The rows of a window in which a pass can matter, if that is not in all of them.
         limits = supports(stencil)
-        self.support = {p: limits and hull(limits[n] for n in p.body) for p in self.passes}
+        self.support = {p: hull(limits[n] for n in p.body) for p in self.passes if limits}
         self.gates = find_gates(stencil, self.passes)
         # The operations that every vector takes.
         self.work = {p: len(p.body) - sum(len(g.work) for g in self.gates[p]) for p in self.passes}
