@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import minimize
 
 import fluidshard as fs
 
@@ -21,8 +20,15 @@ def final_density(parameters):
 
 truth = np.array([np.log(5), 0.55, 0.42, 1.4])
 observed = final_density(truth)
-misfit = jax.jit(jax.value_and_grad(lambda p: ((final_density(p) - observed) ** 2).mean()))
 
-guess, bounds = [np.log(2), 0.5, 0.5, 5 / 3], [(-1, 3), (0.3, 0.7), (0.3, 0.7), (1.1, 2)]
-fit = minimize(misfit, guess, jac=True, bounds=bounds, tol=1e-12)
-print(f"after {fit.nfev} gradients: {fit.x.round(4)}; the truth is {truth.round(4)}")
+# Gauss and Newton's method. With few parameters, forward mode gives every cell's derivatives.
+guess = np.array([np.log(2), 0.5, 0.5, 5 / 3])
+for _ in range(30):
+    misfit = (final_density(guess) - observed).ravel()
+    print(f"{guess.round(5)} is off by {abs(misfit).mean():.1e}")
+    slopes = jax.jacfwd(final_density)(guess).reshape(-1, len(guess))
+    change = np.linalg.lstsq(slopes, misfit)[0]
+    guess -= change / max(1, np.abs(change / [0.5, 0.05, 0.05, 0.25]).max())
+    if abs(change).max() < 1e-7:
+        break
+print(f"{truth.round(5)} is the truth")

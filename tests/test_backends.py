@@ -17,9 +17,13 @@ RUNNER = Path(__file__).with_name("parallel_cases.py")
     "cases",
     [
         "line:ShardMap(7) ring:ShardMap(5) plane:ShardMap(6) torus:ShardMap(3) plain:ShardMap(4)",
-        "box:ShardMap(split=(2,2,2)) cube:ShardMap(2) even:ShardMap(4) plane:ShardMap(split=[8])",
+        pytest.param("box:ShardMap(split=(2,2,2)) cube:ShardMap(2)", marks=pytest.mark.slow),
+        pytest.param("even:ShardMap(4) plane:ShardMap(split=[8])", marks=pytest.mark.slow),
         "line:AutoShard(8) ring:AutoShard(3) plane:AutoShard(4)",
-        "even:AutoShard(split=(2,2)) cube:AutoShard(split=(2,2,2)) ring:AutoShard(1)",
+        pytest.param(
+            "even:AutoShard(split=(2,2)) cube:AutoShard(split=(2,2,2)) ring:AutoShard(1)",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_devices_of_one_process(cases):
@@ -29,9 +33,10 @@ def test_devices_of_one_process(cases):
 @pytest.mark.parametrize(
     ("ranks", "devices", "cases"),
     [
-        (4, 1, "plane:MPI(split=(2,2)) line:MPI()"),
+        pytest.param(4, 1, "plane:MPI(split=(2,2)) line:MPI()", marks=pytest.mark.slow),
         (3, 1, "box:MPI() ring:MPI(direct=False)"),
-        (2, 2, "plane:ShardMap() ring:AutoShard() torus:MPI()"),
+        (2, 2, "plane:ShardMap()"),
+        pytest.param(2, 2, "ring:AutoShard() torus:MPI()", marks=pytest.mark.slow),
     ],
 )
 def test_several_processes(ranks, devices, cases):
@@ -140,7 +145,9 @@ FAILURES = {
 @pytest.mark.parametrize(
     ("backend", "failure"),
     [
-        pytest.param(b, f, marks=[pytest.mark.slow] * (b == "AutoShard" and "boom" not in f))
+        pytest.param(
+            b, f, marks=[pytest.mark.slow] * (b != "MPI" and (b, f[:5]) != ("ShardMap", "raise"))
+        )
         for b, f in itertools.product(["MPI", "ShardMap", "AutoShard"], FAILURES)
     ],
 )

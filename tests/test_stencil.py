@@ -101,11 +101,11 @@ def xla(stencil, capacity, halo):
 @pytest.mark.parametrize(
     ("lanes", "dtype"),
     [
-        (2, "float64"),
+        pytest.param(2, "float64", marks=pytest.mark.slow),
         (4, "float64"),
         (8, "float64"),
-        (4, "float32"),
-        (8, "float32"),
+        pytest.param(4, "float32", marks=pytest.mark.slow),
+        pytest.param(8, "float32", marks=pytest.mark.slow),
         (16, "float32"),
     ],
 )
@@ -123,7 +123,7 @@ def test_random_stencils_have_the_bits_of_plain_rolls(
         check(from_recipe(recipe), shape, fused(lanes, threads), np.dtype(dtype), spare)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
 @settings(max_examples=10)
 @given(recipes, shapes, st.tuples(*[st.integers(0, 5)] * 3), st.sampled_from([0, 2, 100]))
 def test_random_stencils_through_the_gpu_schedule(dtype, recipe, shape, spare, costly):

@@ -13,7 +13,7 @@ from fluidshard.stencil.builder import INDEX, INT, POINTER, VOID, Builder
 from fluidshard.stencil.cpu import native
 from fluidshard.stencil.cpu.schedule import LINE, Schedule, Stream
 from fluidshard.stencil.gates import Gate
-from fluidshard.stencil.graph import HERE, Offset, Ref, Stored, moved
+from fluidshard.stencil.graph import HERE, Offset, Ref, moved
 from fluidshard.stencil.passes import Box, Pass
 
 # A tile is described to the passes by three integers of each kind, at these byte offsets.
@@ -146,7 +146,7 @@ class _Row:
             # Hidden from LLVM, which would spend most of its time on giving each address a counter.
             self.z = b.asm(ir.FunctionType(INDEX, [INDEX]), "", "=r,0", [z], side_effect=False)
             if zeros:
-                for n in (n for n in sweep.body if isinstance(self.nodes[n].payload, Stored)):
+                for n in sweep.body:
                     self.keep(n, self.math.constant(0, self.nodes[n].dtype))
             else:
                 for stream in kernel.prefetches[sweep]:
