@@ -91,7 +91,8 @@ class Report:
         self.missed = []
 
     def row(self, label, value, unit, least=None, most=None):
-        missed = (least is not None and value < least) or (most is not None and value > most)
+        low, high = least is not None and value < least, most is not None and value > most
+        missed = bool(low or high)
         target = f"at least {least}" if least else "" if most is None else f"at most {most}"
         print(f"{label:<54}{value:8.2f} {unit:<22}{target}{'  MISSED' * missed}", flush=True)
         self.missed += [label] * missed

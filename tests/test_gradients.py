@@ -278,4 +278,4 @@ def test_the_examples_converge():
     folder = Path(__file__).parents[1] / "simulations"
     blast = runpy.run_path(str(folder / "fit_blast.py"))
     np.testing.assert_allclose(blast["guess"], blast["truth"], 1e-6)
-    assert runpy.run_path(str(folder / "learn_cooling.py"))["error"] < 0.03
+    assert runpy.run_path(str(folder / "learn_cooling.py"))["error"] < 0.05

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -16,6 +15,7 @@ from jax.interpreters import ad, batching, mlir
 from fluidshard.gradients.sweeps import sweeps
 from fluidshard.start import Start
 from fluidshard.state import traced
+from fluidshard.stencil.calculus.program import instantiated
 from fluidshard.stepper import Stepper
 
 _linear = Primitive("linearised_march")
@@ -40,7 +40,7 @@ def differentiable(march: Callable[[Start], Start], stepper: Stepper, checkpoint
         # Outside jit it is known whether any step took care, and so needs its kernels.
         care = traced(end.clock.mended) or bool(end.clock.mended >= 0)
         fixed, structure = jax.tree.flatten((start, end.clock, engine.stepper.place))
-        given, varied = jax.tree.flatten(jax.tree.map(_instantiated, engine.varied(moving)))
+        given, varied = jax.tree.flatten(jax.tree.map(instantiated, engine.varied(moving)))
         forwards, backwards = (
             functools.partial(_flat, _compiled(sweep, care, *more), structure, varied)
             for sweep, *more in ((engine.tangent,), (engine.adjoint, checkpoints))
@@ -56,10 +56,6 @@ def differentiable(march: Callable[[Start], Start], stepper: Stepper, checkpoint
 @functools.lru_cache(maxsize=64)
 def _compiled(sweep: Any, *options: Any) -> Any:
     return one_by_one(functools.partial(sweep, *options))
-
-
-def _instantiated(tangent: Any) -> Any:
-    return jnp.zeros(tangent.shape, tangent.dtype) if isinstance(tangent, SymbolicZero) else tangent
 
 
 def _flat(sweep: Any, structure: Any, varied: Any, fixed: Any, given: Any) -> list[Any]:

@@ -86,9 +86,10 @@ class FusedProgram(Program):
         whole = (jnp.broadcast_to(field, self.frame.size).astype(self.dtype) for field in fields)
         return jnp.stack([field.transpose(self.order) for field in whole])
 
-    def require_room(self, touched: Box, more: int = 0) -> None:
+    def require_room(self, stencil: Stencil, touched: Box, more: int = 0) -> None:
         """The wrong row for a value that no one needs is harmless; leaving a block is not."""
         origin, size = self.stored(self.frame.origin), self.stored(self.frame.size)
+        touched = self._around_cells(stencil, touched)
         strides = [size[1] * size[2], size[2], 1]
         first = np.dot(np.add(origin, touched.low), strides) - more
         last = np.dot(np.add(origin, touched.high) + self.cells - 1, strides) + more
@@ -100,8 +101,11 @@ class FusedProgram(Program):
         boxes = [self.halo]
         for stencil, box in zip(map(self.turned, self.stencils), touched, strict=True):
             box = hull([box, *(Box(high=extra) for extra in stencil.extras)])
-            boxes.append(Box(*map(moved, box, self.halo)) if stencil.ghosts else box)
+            boxes.append(self._around_cells(stencil, box))
         return hull(boxes)
+
+    def _around_cells(self, stencil: Stencil, box: Box) -> Box:
+        return Box(*map(moved, box, self.halo)) if stencil.ghosts else box
 
     def lay_out(self, origin: Sequence[int], size: Sequence[int]) -> None:
         by_axis = np.argsort(self.order)

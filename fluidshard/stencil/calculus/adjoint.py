@@ -53,16 +53,18 @@ def adjoint(
     sizes: Sequence[int],
     bounded: Sequence[int],
     halo: Box,
+    adds: bool,
 ) -> Adjoint:
     """For `count` scalars, of which some vary, and blocks of so many fields with this halo.
 
-    Along the axes that are not `bounded`, rolls wrap and every cell is valid.
+    Along the axes that are not `bounded`, rolls wrap and every cell is valid. If it `adds`, the
+    stencil takes one more block, which it adds to the cotangent of the first.
     """
     kept = [i for i, (block, _) in enumerate(stencil.targets) if block == 0]
     outputs, sums = tuple(stencil.outputs[i] for i in kept), () if kept else stencil.sums
     stencil = replace(stencil, outputs=outputs, extras=stencil.extras[: len(kept)], sums=sums)
     stencil = replace(stencil, maxima=()).within(Calculus(stencil).graph)
-    return _Reversal(stencil, scalars, count, bounded, halo).finished(sizes)
+    return _Reversal(stencil, scalars, count, bounded, halo).finished(sizes, adds)
 
 
 def _untangled(stencil: Stencil, passes: list[Pass], boxes: list[Box]) -> list[Pass]:
@@ -108,18 +110,19 @@ class _Reversal(Calculus):
         self.sums: list[tuple[int, int]] = []  # each scalar, and a node to add up for it
         self.inside, self.plain = functools.cache(self._inside), list[bool]()
         for i, (n, extra) in enumerate(zip(stencil.outputs, stencil.extras, strict=True)):
-            given = Node("field", stencil.dtype, (), (stencil.blocks, i), EVERY_AXIS, True)
-            self._seed(n, self.graph.insert(given), Box(high=extra))
+            self._seed(n, self._field(stencil.blocks, i), Box(high=extra))
         for i, n in enumerate(stencil.sums):
             self._seed(n, self._scalar(6 + i), Box())
         for number, sweep in reversed(list(enumerate(passes))):
             if any(n in self.arrived for n in sweep.body):
                 self._undo(number, sweep)
 
-    def finished(self, sizes: Sequence[int]) -> Adjoint:
-        stencil, fields = self.stencil, {}
-        for n, terms in self.arrived.items():
-            fields[self.nodes[n].payload] = self.signed(self.total(terms))
+    def finished(self, sizes: Sequence[int], adds: bool) -> Adjoint:
+        stencil, last = self.stencil, self.stencil.blocks + bool(self.stencil.outputs)
+        terms = {self.nodes[n].payload: some for n, some in self.arrived.items()}
+        for i in range(sizes[0] * adds):
+            terms.setdefault((0, i), []).append(Term(self._field(last, i)))
+        fields = {place: self.signed(self.total(some)) for place, some in terms.items()}
         blocks = tuple(sorted({block for block, _ in fields}))
         targets = [(k, i) for k, block in enumerate(blocks) for i in range(sizes[block])]
         zero = self.graph.constant(0, stencil.dtype)
@@ -129,7 +132,7 @@ class _Reversal(Calculus):
             targets=tuple(targets),
             extras=(HERE,) * len(targets),
             sums=tuple(n for _, n in self.sums),
-            blocks=stencil.blocks + bool(stencil.outputs),
+            blocks=last + adds,
             profiles=(*stencil.profiles, *self.bounded),
             ghosts=WITH_HALO,
             tables=(),
@@ -235,6 +238,9 @@ class _Reversal(Calculus):
             tests.append(self.test("and", self.test("ge", cell, low), self.test("lt", cell, high)))
         every = self.graph.constant(True, np.dtype(bool))
         return functools.reduce(functools.partial(self.test, "and"), tests) if tests else every
+
+    def _field(self, *place: int) -> Ref:
+        return self.graph.insert(Node("field", self.stencil.dtype, (), place, EVERY_AXIS, True))
 
     def _scalar(self, i: int) -> Ref:
         return self.graph.insert(Node("scalar", DOUBLE, (), self.count + i))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from fluidshard.stencil.calculus.adjoint import adjoint
 from fluidshard.stencil.calculus.tangent import tangent
@@ -18,6 +19,11 @@ from fluidshard.stencil.xla import covered, in_window
 
 _adjoint, _tangent = functools.lru_cache(128)(adjoint), functools.lru_cache(128)(tangent)
 _WITH_FACES = Box(high=(1, 1, 1))
+
+
+def instantiated(derivative: Any) -> Any:
+    absent = isinstance(derivative, SymbolicZero)
+    return jnp.zeros(derivative.shape, derivative.dtype) if absent else derivative
 
 
 class Differentiable:
@@ -42,6 +48,7 @@ class Differentiable:
     ) -> None:
         self.program, self.reverse, self.scalars = program, reverse, scalars
         self.bounded, self.extent = bounded, extent
+        self.handed: list[tuple[jax.Array, jax.Array]] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.program, name)
@@ -141,28 +148,36 @@ class Differentiable:
         return run
 
     def _with_adjoint(self, stencil: Stencil, profiles: Any, extent: jax.Array) -> Any:
+        """The first block is handed on to whatever reads it next. Its cotangent then comes back
+        through this kernel, which adds it on the way, where XLA would take a pass of its own."""
         program = self.program
         start, count = window(stencil, program.reach, extent)
 
         @jax.custom_vjp
-        def run(blocks: Any, scalars: jax.Array, into: Any) -> Results:
-            return program.apply(stencil, blocks, profiles, scalars, extent, into)
+        def run(blocks: Any, scalars: jax.Array, into: Any) -> tuple[Results, jax.Array]:
+            return program.apply(stencil, blocks, profiles, scalars, extent, into), blocks[0]
 
-        def backwards(kept: Any, given: Results) -> Any:
-            (blocks, scalars), seeds = kept, list(given.blocks[:1])
+        def forwards(*wrapped: Any) -> Any:
+            given = custom_vjp_primal_tree_values(wrapped)
+            return run(*given), given[:2]
+
+        def backwards(kept: Any, given: tuple[Results, Any]) -> Any:
+            (blocks, scalars), (results, later) = kept, given
+            seeds, totals = jax.tree.map(instantiated, (list(results.blocks[:1]), results.sums))
             values, sizes = with_tables(stencil, scalars), tuple(map(len, blocks))
+            adds = not isinstance(later, SymbolicZero)
             derived = _adjoint(
-                stencil, self.scalars, len(values), sizes, self.bounded, program.reach
+                stencil, self.scalars, len(values), sizes, self.bounded, program.reach, adds
             )
             corners = jnp.where(count.min() > 0, jnp.append(start, start + count), np.nan)
-            into, like = [], (*seeds, *blocks)[0]
+            into, like = [], (*seeds, *[later] * adds, *blocks)[0]
             for block in derived.blocks:
                 into.append(like := program.spare(like, sizes[block]))
             made, _, sums = program.apply(
                 derived.stencil,
-                [*blocks, *seeds],
+                [*blocks, *seeds, *[later] * adds],
                 [*profiles, *(jnp.asarray(program.positions(a), float) for a in self.bounded)],
-                jnp.concatenate([values, corners, given.sums]),
+                jnp.concatenate([values, corners, totals]),
                 self.extent,
                 into,
             )
@@ -174,8 +189,16 @@ class Differentiable:
             rates = jnp.zeros_like(scalars).at[np.array(derived.scalars, np.int32)].add(sums)
             return [found.get(i) for i in range(len(blocks))], rates, lent
 
-        run.defvjp(lambda *given: (run(*given), given[:2]), backwards)
-        return run
+        def handing_on(blocks: Any, *rest: Any) -> Results:
+            results, first = run(list(map(self._latest, blocks)), *rest)
+            self.handed.append((blocks[0], first))
+            return results
+
+        run.defvjp(forwards, backwards, symbolic_zeros=True)
+        return handing_on
+
+    def _latest(self, block: jax.Array) -> jax.Array:
+        return next((new for old, new in reversed(self.handed) if old is block), block)
 
     def _edit(self, change: Callable[..., Any], derivative: Any, block: jax.Array) -> jax.Array:
         """`derivative(values, result)` is that of `change` in this program's direction."""
@@ -186,7 +209,7 @@ class Differentiable:
         else:
             rule = jax.custom_jvp(change)
             rule.defjvps(lambda given, y, _: derivative(given, y))
-        changed: jax.Array = rule(block)
+        changed: jax.Array = rule(self._latest(block))
         return changed
 
     def _tidied(self, view: jax.Array, boxes: Sequence[Box], more: Box = Box()) -> jax.Array:  # noqa: B008

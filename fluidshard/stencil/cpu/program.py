@@ -62,7 +62,7 @@ class CpuProgram(FusedProgram):
         # Vectors may run over into the next row, so only the two ends of a block need a margin.
         outer = next((d for d in range(2) if size[d] > 1), 2)
         margin = 1 + math.ceil((self.overrun + self.lanes) / math.prod(size[outer + 1 :]))
-        margin += int(self.slack[outer])
+        margin += slack
         origin[outer] += margin
         size[outer] += 2 * margin
         self.lay_out(origin, size)
@@ -138,7 +138,7 @@ class CpuProgram(FusedProgram):
 
     def _compile(self, stencil: Stencil) -> Kernel:
         schedule = self.schedule(stencil)
-        self.require_room(schedule.touched(), 2 * self.lanes)
+        self.require_room(stencil, schedule.touched(), 2 * self.lanes)
         span = self.span(schedule.stencil)
         threads = self._threads(schedule) if schedule.stencil.ghosts else self.threads
         tile = _tile(schedule, span, threads)

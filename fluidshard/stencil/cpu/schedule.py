@@ -95,7 +95,12 @@ class Schedule:
         """A bound on the cells of a block that are read, whether or not they are needed."""
         nodes = self.stencil.nodes
         reads = [(p, at) for p in self.passes for n, at in p.reads if nodes[n].op == "field"]
-        return hull([Box(), *(p.box.shifted(at) for p, at in reads)])
+
+        def swept(sweep: Pass) -> Box:
+            corners = zip(self.support.get(sweep, sweep.box), sweep.box, strict=True)
+            return Box(*((*rows[:2], cells[2]) for rows, cells in corners))
+
+        return hull([Box(), *(swept(p).shifted(at) for p, at in reads)])
 
     def prefetches(self) -> dict[Pass, list[Stream]]:
         """Which streams each pass fetches a row ahead: the more it computes, the more of them.

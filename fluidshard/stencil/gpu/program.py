@@ -118,7 +118,7 @@ class GpuProgram(FusedProgram):
         return launch.on_card(kernel, [control, block, *others], [_shape_of(block)], {1: 0})[0]
 
     def _kernels(self, stencil: Stencil) -> Kernels:
-        self.require_room(self.schedule(stencil).touched())
+        self.require_room(stencil, self.schedule(stencil).touched())
         origin, shape = self.stored(self.frame.origin), self.frame.shape(1)[1:]
         return Kernels(self.schedule(stencil), shape, origin, self.overrun)
 
