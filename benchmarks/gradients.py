@@ -4,6 +4,7 @@ It takes about five minutes, and fails if a target is missed. Run nothing else m
 """
 
 import dataclasses
+import os
 import time
 
 import jax
@@ -17,8 +18,8 @@ CASES = [("euler", (256, 256)), ("mhd", (256, 256)), ("mhd", (64, 64, 64))]
 
 
 def seconds(*calls):
-    """The best of three for each, taken in turns, after one call to compile."""
-    times = np.zeros((4, len(calls)))
+    """The better of two for each, taken in turns, after one call to compile."""
+    times = np.zeros((3, len(calls)))
     for turn, i in np.ndindex(times.shape):
         start = time.perf_counter()
         jax.block_until_ready(calls[i]())
@@ -70,6 +71,7 @@ def batch(report, cells):
 
 if __name__ == "__main__":
     report = Report()
+    print(f"on {len(os.sched_getaffinity(0))} cores")
     for case in CASES:
         derivatives(report, *case)
     for cells in [(128,), (32, 32)]:

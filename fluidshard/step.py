@@ -178,7 +178,9 @@ class Step:
         work: Work,
         care: Care,
         marks: Any = None,
+        filled: bool = False,
     ) -> tuple[Work, Clock, list[Results]]:
+        """`filled` says that the first stage's halo is."""
         left = numbers.until - clock.time
         dt = jnp.minimum(longest, left)
         end = jnp.where(longest < left, clock.time + dt, numbers.until)
@@ -193,7 +195,8 @@ class Step:
                     moment=scalars.moment._replace(t=clock.time + share * dt)
                 )
             halo = self.halo("previous", number, care)
-            blocks[source] = halo.fill(blocks[source], place)
+            if number or not filled:
+                blocks[source] = halo.fill(blocks[source], place)
             if self.stencils.sides:
                 blocks[source], blocks[target] = self.forcing.fill_sides(
                     halo, blocks[source], blocks[target], place, scalars, extent

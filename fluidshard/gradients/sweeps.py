@@ -171,6 +171,9 @@ class Sweeps:
             stepper.program, reverse, self._scalars(here), self.bounded, place.extent
         )
         step = Step(stepper.setup, stepper.stencils, program, stepper.layout)
+        # Filled any later, the block would have to be copied for the adjoint of what follows.
+        care = Care.NONE if marks is None else Care.MARKS
+        block = step.halo("previous", 0, care).fill(block, place)
 
         # The time step moves with the mean of the rates of the cells that set it.
         least = lax.stop_gradient(step.longest(numbers, clock.dt))
@@ -188,8 +191,9 @@ class Sweeps:
             clock,
             step.shortened(numbers, clock, halvings),
             stepper.work_around(block),
-            Care.NONE if marks is None else Care.MARKS,
+            care,
             marks,
+            filled=True,
         )
         return Varied(values.numbers, later.time, later.memory, work.following)
 
