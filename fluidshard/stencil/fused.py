@@ -108,7 +108,7 @@ class FusedProgram(Program):
         return Box(*map(moved, box, self.halo)) if stencil.ghosts else box
 
     def lay_out(self, origin: Sequence[int], size: Sequence[int]) -> None:
-        by_axis = np.argsort(self.order)
+        by_axis = np.argsort(self.order).tolist()
         self.frame = Frame(self.order, *(tuple(v[d] for d in by_axis) for v in (origin, size)))
 
     def positions(self, axis: int) -> np.ndarray:
