@@ -74,7 +74,7 @@ def _periodic(
     axis = int(np.argmax(cells))
     starts = jax.numpy.array([frame.index(axis, 1), frame.index(axis, 4)], np.int32)
     block = program.paste(block, axis, starts, program.cut(block, axis, starts, (2, 2))[::-1])
-    profiles = [1 + 0.01 * program.positions(axis) for axis in stencil.profiles]
+    profiles: list[Any] = [1 + 0.01 * program.positions(axis) for axis in stencil.profiles]
     extent = jax.numpy.array(cells, np.int32)
     made = program.apply(
         stencil, [block] * stencil.blocks, profiles, scalars, extent, [program.spare(block)]
