@@ -24,6 +24,7 @@ def error(problem, **options):
 
 @pytest.mark.parametrize("periods", [0.2, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("family", problems.FAMILIES)
+@pytest.mark.slow
 def test_oblique_linear_waves_converge_at_second_order(family, periods):
     waves = (problems.linear_wave((2 * n, n, n), family) for n in (32, 64))
     coarse, fine = (error(dataclasses.replace(w, until=periods * w.until)) for w in waves)

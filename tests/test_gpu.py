@@ -81,6 +81,7 @@ def test_every_scheme(magnetic, methods):
     compare(magnetic, (9, 7, 18), boundaries=MIXED, **methods)
 
 
+@pytest.mark.slow
 def test_halos_go_between_devices_and_ranks():
     python(HERE / "parallel_cases.py", "plane:ShardMap(4):gpu", devices=4)
     python(HERE / "parallel_cases.py", "line:MPI():gpu", ranks=2)

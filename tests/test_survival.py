@@ -92,6 +92,7 @@ def test_a_signal_to_one_rank_stops_all_with_a_checkpoint(tmp_path, backend):
     assert run.checkpoints[-1].step >= run.history.step[-1]
 
 
+@pytest.mark.slow
 def test_pieces_land_in_their_places_and_refine_alike(tmp_path):
     launch.script(
         """
